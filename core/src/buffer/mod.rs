@@ -1,0 +1,91 @@
+//! The trace as an ordered run of segments, read where the hardware wrote it.
+//!
+//! Everything above this layer reads through [`Trace`]. A byte slice is the simplest one.
+
+mod fault;
+
+use core::task::Poll;
+
+pub use fault::Fault;
+
+/// A stream of trace bytes, oldest first, that lends one contiguous segment at a time.
+///
+/// Each call does a bounded amount of work. A trace that needs more, say to walk its tables,
+/// answers "busy" and goes on from there when it is asked again.
+pub trait Trace {
+    /// The offset just past the newest byte.
+    fn size(&mut self) -> Poll<u64>;
+
+    /// Makes the segment that holds `offset` the current one, and returns the offset of that
+    /// segment's first byte. Stepping to a neighbouring segment is cheap in both directions.
+    fn seek(&mut self, offset: u64) -> Result<u64, Stall>;
+
+    /// The segment that the last [`seek`](Self::seek) found, if that seek succeeded.
+    fn segment(&self) -> &[u8];
+
+    /// Whether older trace was overwritten, so that this one starts at an arbitrary byte.
+    /// It is known once a seek has given any answer but [`Stall::Busy`].
+    fn wrapped(&self) -> bool {
+        false
+    }
+}
+
+/// Why [`Trace::seek`] has no segment to offer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    /// The search is under way. Ask again.
+    Busy,
+    /// The offset is past the newest byte.
+    End(Ending),
+    /// The offset lies in a stretch that cannot be read.
+    Lost {
+        /// What is wrong.
+        fault: Fault,
+        /// The offset just past the stretch.
+        resume: u64,
+    },
+}
+
+/// Why a trace ends where it does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ending {
+    /// Software stopped the tracing, or took the bytes written so far.
+    #[default]
+    Complete,
+    /// The hardware stopped at a ToPA STOP entry or a TraceStop range. Execution went on.
+    Stopped,
+    /// The hardware halted with `STATUS.Error`. Execution went on.
+    Failed,
+}
+
+impl Trace for &[u8] {
+    fn size(&mut self) -> Poll<u64> {
+        Poll::Ready(self.len() as u64)
+    }
+
+    fn seek(&mut self, offset: u64) -> Result<u64, Stall> {
+        if offset < self.len() as u64 { Ok(0) } else { Err(Stall::End(Ending::Complete)) }
+    }
+
+    fn segment(&self) -> &[u8] {
+        self
+    }
+}
+
+impl<T: Trace + ?Sized> Trace for &mut T {
+    fn size(&mut self) -> Poll<u64> {
+        (**self).size()
+    }
+
+    fn seek(&mut self, offset: u64) -> Result<u64, Stall> {
+        (**self).seek(offset)
+    }
+
+    fn segment(&self) -> &[u8] {
+        (**self).segment()
+    }
+
+    fn wrapped(&self) -> bool {
+        (**self).wrapped()
+    }
+}

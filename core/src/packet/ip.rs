@@ -1,0 +1,87 @@
+//! Compressed addresses.
+
+/// How much of an address a packet carries. The value is the header's `IPBytes` field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum IpForm {
+    /// No address at all.
+    Suppressed = 0,
+    /// Bits 15:0. The rest is that of the last address.
+    Low16 = 1,
+    /// Bits 31:0. The rest is that of the last address.
+    Low32 = 2,
+    /// Bits 47:0, to be sign-extended.
+    Extended48 = 3,
+    /// Bits 47:0. The rest is that of the last address.
+    Low48 = 4,
+    /// The whole address.
+    Full = 6,
+}
+
+impl IpForm {
+    /// The forms that carry an address, shortest first.
+    pub const WITH_ADDRESS: [Self; 5] =
+        [Self::Low16, Self::Low32, Self::Extended48, Self::Low48, Self::Full];
+
+    /// The size of the payload in bytes.
+    #[inline]
+    pub const fn size(self) -> usize {
+        (0x0806_6420_u32 >> (4 * self as u32)) as usize & 0xf
+    }
+
+    #[inline]
+    const fn mask(self) -> u64 {
+        match self {
+            Self::Suppressed => 0,
+            Self::Low16 => 0xffff,
+            Self::Low32 => 0xffff_ffff,
+            Self::Extended48 | Self::Low48 => 0xffff_ffff_ffff,
+            Self::Full => u64::MAX,
+        }
+    }
+}
+
+/// The payload of a TIP, TIP.PGE, TIP.PGD or FUP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ip {
+    form: IpForm,
+    payload: u64,
+}
+
+impl Ip {
+    /// The payload that gives no address.
+    pub const SUPPRESSED: Self = Self::new(IpForm::Suppressed, 0);
+
+    /// Keeps as much of `address` as `form` carries.
+    #[inline]
+    pub const fn new(form: IpForm, address: u64) -> Self {
+        Self { form, payload: address & form.mask() }
+    }
+
+    /// `address` in the given form, if that form can express it after `last`.
+    pub fn compress(form: IpForm, address: u64, last: u64) -> Option<Self> {
+        Some(Self::new(form, address)).filter(|ip| ip.expand(last) == Some(address))
+    }
+
+    /// The form.
+    #[inline]
+    pub const fn form(self) -> IpForm {
+        self.form
+    }
+
+    /// The bits that the packet carries.
+    #[inline]
+    pub const fn payload(self) -> u64 {
+        self.payload
+    }
+
+    /// The address, given the `last` one that a packet carried since the PSB, or zero.
+    #[inline]
+    pub const fn expand(self, last: u64) -> Option<u64> {
+        match self.form {
+            IpForm::Suppressed => None,
+            IpForm::Extended48 => Some(((self.payload << 16) as i64 >> 16) as u64),
+            form => Some(last & !form.mask() | self.payload),
+        }
+    }
+}

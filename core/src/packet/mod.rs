@@ -1,0 +1,9 @@
+//! Bytes to packets and back, and the search for a PSB.
+
+mod ip;
+mod kinds;
+mod tnt;
+
+pub use ip::{Ip, IpForm};
+pub use kinds::{ItemSize, Mwait, Packet, PowerEntry, PowerExit, Trigger};
+pub use tnt::Tnt;
