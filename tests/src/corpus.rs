@@ -20,7 +20,7 @@ pub fn root() -> Option<PathBuf> {
         let thread = std::thread::current();
         let test = thread.name().unwrap_or("a test");
         // The test harness swallows `eprintln!` from a test that passes.
-        writeln!(io::stderr(), "{test}: skipped, PTRAIL_CORPUS is not set").unwrap();
+        let _ = writeln!(io::stderr(), "{test}: skipped, PTRAIL_CORPUS is not set");
     }
     root
 }
