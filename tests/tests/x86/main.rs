@@ -1,0 +1,5 @@
+//! The `x86` layer against iced-x86 and LLVM, and the generator of its tables.
+
+mod agreement;
+mod oracle;
+mod tables;
