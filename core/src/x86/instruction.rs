@@ -8,7 +8,7 @@ use super::Class;
 pub const MAX_LENGTH: usize = 15;
 
 /// As much of an instruction as it takes to follow a trace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Instruction {
     /// The number of bytes, from 1 to [`MAX_LENGTH`].
     pub length: u8,
@@ -16,8 +16,8 @@ pub struct Instruction {
     pub class: Class,
     /// The operand size of a near branch, in bytes: 2, 4 or 8.
     pub(super) ip_size: u8,
-    /// From the next instruction to the target, or zero if there is no target.
-    pub(super) displacement: i32,
+    /// Means something only if the class has a target.
+    pub(super) displacement: Displacement,
 }
 
 impl Instruction {
@@ -29,7 +29,33 @@ impl Instruction {
     pub fn target(&self, ip: u64) -> Option<u64> {
         let next = ip.wrapping_add(self.length.into());
         let mask = u64::MAX >> (64 - 8 * self.ip_size);
-        self.class.has_target().then_some(next.wrapping_add_signed(self.displacement.into()) & mask)
+        self.class
+            .has_target()
+            .then_some(next.wrapping_add_signed(self.displacement.value()) & mask)
+    }
+}
+
+impl PartialEq for Instruction {
+    fn eq(&self, other: &Self) -> bool {
+        let key = |it: &Self| (it.length, it.class, it.target(0).map(|to| (to, it.ip_size)));
+        key(self) == key(other)
+    }
+}
+
+/// The distance from the next instruction to the target. It stays raw, as few instructions need it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Displacement {
+    /// The four bytes after the opcode.
+    pub bytes: u32,
+    /// How many of them count.
+    pub size: u8,
+}
+
+impl Displacement {
+    #[inline]
+    fn value(self) -> i64 {
+        let unused = 32u32.wrapping_sub(8 * u32::from(self.size));
+        (self.bytes as i32).wrapping_shl(unused).wrapping_shr(unused).into()
     }
 }
 

@@ -1,8 +1,36 @@
-//! The few opcodes whose form depends on more than the opcode byte.
+//! The opcodes whose form the generated table cannot give: groups, VEX, EVEX and APX.
 
 use super::Class;
 use super::form::{Form, Immediate};
 use super::tables;
+
+/// An opcode map.
+#[derive(Clone, Copy)]
+pub(super) enum Map {
+    OneByte,
+    /// After `0F`, or after a REX2 that stands for it.
+    TwoByte,
+    /// The map that VEX or EVEX names. `0F 38` leads to map 2 and `0F 3A` to map 3.
+    Numbered(u8),
+}
+
+impl Map {
+    /// The form of `opcode` if `modrm` follows it. `selector` is the prefix that extends an opcode:
+    /// the last `F2` or `F3`, or else `66`, or else zero.
+    #[inline]
+    pub fn form(self, opcode: u8, modrm: u8, selector: u8) -> Form {
+        let listed = tables::form(!matches!(self, Self::OneByte), opcode);
+        match self {
+            // Only REX2 leads here with A1. JMPABS holds its target, but the trace gives a TIP.
+            Self::OneByte if opcode == 0xa1 => Form::bare(Immediate::Address, Class::IndirectJump),
+            Self::OneByte if listed.is_irregular() => one_byte(opcode, modrm),
+            Self::TwoByte if listed.is_irregular() => two_byte(opcode, modrm, selector),
+            Self::OneByte | Self::TwoByte => listed,
+            Self::Numbered(1) if !listed.is_irregular() => listed.without_class(),
+            Self::Numbered(map) => Form::modrm(numbered(map, opcode, modrm), Class::Other),
+        }
+    }
+}
 
 /// The `reg` field of a ModRM byte, which extends the opcode in a group.
 #[inline]
@@ -10,9 +38,8 @@ const fn reg(modrm: u8) -> u8 {
     modrm >> 3 & 7
 }
 
-/// The form of an irregular opcode of the one-byte map that is no prefix here.
 #[inline]
-pub(super) fn one_byte(opcode: u8, modrm: u8) -> Form {
+fn one_byte(opcode: u8, modrm: u8) -> Form {
     let plain = |immediate| Form::modrm(immediate, Class::Other);
     let branch = |class| Form::modrm(Immediate::None, class);
     match (opcode, reg(modrm)) {
@@ -30,10 +57,8 @@ pub(super) fn one_byte(opcode: u8, modrm: u8) -> Form {
     }
 }
 
-/// The form of an irregular opcode of the `0F` map. `selector` is the prefix that extends the
-/// opcode: the last `F2` or `F3`, or else `66`, or else zero.
 #[inline]
-pub(super) fn two_byte(opcode: u8, modrm: u8, selector: u8) -> Form {
+fn two_byte(opcode: u8, modrm: u8, selector: u8) -> Form {
     let class = match (opcode, reg(modrm)) {
         (0x01, _) => match (modrm, selector) {
             // VMCALL
@@ -55,14 +80,10 @@ pub(super) fn two_byte(opcode: u8, modrm: u8, selector: u8) -> Form {
     Form::modrm(Immediate::None, class)
 }
 
-/// The form of an opcode after a VEX or EVEX prefix, or after `0F 38` (map 2) or `0F 3A` (map 3).
+/// The immediate of an opcode in a numbered map.
 #[inline]
-pub(super) fn in_map(map: u8, opcode: u8, modrm: u8) -> Form {
-    let immediate = match (map, opcode, reg(modrm)) {
-        (1, ..) => match tables::form(true, opcode) {
-            form if form.is_irregular() => Immediate::None,
-            form => return form.without_class(),
-        },
+fn numbered(map: u8, opcode: u8, modrm: u8) -> Immediate {
+    match (map, opcode, reg(modrm)) {
         (3, ..) => Immediate::Byte,
         // APX's promoted integer instructions: SHLD, SHRD, IMUL, arithmetic, shifts and CTEST.
         (4, 0x24 | 0x2c | 0x6b | 0x80 | 0x83 | 0xc0 | 0xc1, _) | (4, 0xf6, 0 | 1) => {
@@ -72,6 +93,5 @@ pub(super) fn in_map(map: u8, opcode: u8, modrm: u8) -> Form {
         // RDMSR, WRMSRNS, URDMSR and UWRMSR with the register's number in the instruction.
         (7, ..) => Immediate::Dword,
         _ => Immediate::None,
-    };
-    Form::modrm(immediate, Class::Other)
+    }
 }

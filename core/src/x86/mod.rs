@@ -16,10 +16,12 @@
 //! ```
 
 mod class;
+mod cursor;
 mod decode;
 mod form;
 mod instruction;
 mod irregular;
+mod modrm;
 mod prefixes;
 #[rustfmt::skip]
 mod tables;

@@ -1,5 +1,7 @@
 //! The mode and the prefixes, and the sizes that follow from them.
 
+use core::hint::select_unpredictable;
+
 use super::form::Immediate;
 use crate::cpu::Mode;
 
@@ -51,7 +53,13 @@ impl Prefixes {
     /// The size of each kind of [`Immediate`], four bits apiece.
     #[inline]
     pub fn immediate_sizes(self) -> u64 {
-        IMMEDIATE_SIZES.get(usize::from(self.0)).copied().unwrap_or(0)
+        // Two lookups become two constants where the mode and the legacy prefixes are known.
+        let sizes = |index: u8| IMMEDIATE_SIZES.get(usize::from(index)).copied().unwrap_or(0);
+        select_unpredictable(
+            self.has(Self::WIDE),
+            sizes(self.0 | Self::WIDE),
+            sizes(self.0 & !Self::WIDE),
+        )
     }
 
     #[inline]
@@ -93,7 +101,7 @@ impl Prefixes {
 }
 
 #[expect(clippy::indexing_slicing, reason = "evaluated by the compiler")]
-static IMMEDIATE_SIZES: [u64; 3 << Prefixes::MODE_SHIFT] = {
+const IMMEDIATE_SIZES: [u64; 3 << Prefixes::MODE_SHIFT] = {
     let mut table = [0; _];
     let mut index = 0;
     while index < table.len() {

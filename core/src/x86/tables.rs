@@ -35,11 +35,11 @@ const Z: Form = Form::bare(Immediate::Operand, Class::Other);
 /// The form of `opcode` in the one-byte map, or in the `0F` map if `escaped`.
 #[inline]
 pub(super) fn form(escaped: bool, opcode: u8) -> Form {
-    FORMS.get(usize::from(escaped) << 8 | usize::from(opcode)).copied().unwrap_or(IRREGULAR)
+    let map = core::hint::select_unpredictable(escaped, &TWO_BYTE, &ONE_BYTE);
+    map.get(usize::from(opcode)).copied().unwrap_or(IRREGULAR)
 }
 
-static FORMS: [Form; 512] = [
-    // One byte
+static ONE_BYTE: [Form; 256] = [
     /* 00 */ M,         M,         M,         M,         B,         Z,         NONE,      NONE,
     /* 08 */ M,         M,         M,         M,         B,         Z,         NONE,      IRREGULAR,
     /* 10 */ M,         M,         M,         M,         B,         Z,         NONE,      NONE,
@@ -72,7 +72,9 @@ static FORMS: [Form; 512] = [
     /* E8 */ CALL_R,    JMP_R,     FJMP_P,    JMP_B,     NONE,      NONE,      NONE,      NONE,
     /* F0 */ IRREGULAR, INT,       IRREGULAR, IRREGULAR, NONE,      NONE,      IRREGULAR, IRREGULAR,
     /* F8 */ NONE,      NONE,      NONE,      NONE,      NONE,      NONE,      M,         IRREGULAR,
-    // After 0F
+];
+
+static TWO_BYTE: [Form; 256] = [
     /* 00 */ M,         IRREGULAR, M,         M,         M,         FCALL,     NONE,      FRET,
     /* 08 */ NONE,      NONE,      M,         NONE,      M,         M,         NONE,      MB,
     /* 10 */ M,         M,         M,         M,         M,         M,         M,         M,

@@ -1,9 +1,10 @@
 //! Length, class and target against iced-x86, over the encoding space and over real code.
 
 use ptrail::cpu::Mode;
-use ptrail::x86::{self, Error, MAX_LENGTH};
+use ptrail::x86::{self, MAX_LENGTH};
 use ptrail_tests::corpus::{self, CAPTURES, Capture};
 
+use crate::limits::assert_ends_after;
 use crate::oracle::{self, MODES};
 
 const MAPS: [&[u8]; 4] = [&[], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a]];
@@ -53,10 +54,7 @@ impl Comparison {
         let target = class.has_target().then(|| theirs.near_branch_target());
         let found = ours.map(|ours| (usize::from(ours.length), ours.class, ours.target(ip)));
         assert_eq!(found, Ok((length, class, target)), "{bytes:02x?} in {mode:?} at {ip:#x}");
-        assert_eq!(x86::decode(&bytes[..length], mode), ours, "{bytes:02x?} alone in {mode:?}");
-        for cut in (0..length).map(|end| &bytes[..end]) {
-            assert_eq!(x86::decode(cut, mode), Err(Error::Truncated), "{cut:02x?} in {mode:?}");
-        }
+        assert_ends_after(length, bytes, mode);
         self.valid += 1;
     }
 

@@ -123,8 +123,8 @@ fn form(opcode: &[u8]) -> Option<(String, String)> {
 fn generate() -> String {
     let mut legend = BTreeMap::new();
     let mut grid = String::new();
-    for (title, escape) in [("One byte", &[][..]), ("After 0F", &[0x0f])] {
-        grid += &format!("    // {title}\n");
+    for (name, escape) in [("ONE_BYTE", &[][..]), ("TWO_BYTE", &[0x0f])] {
+        grid += &format!("\nstatic {name}: [Form; 256] = [\n");
         for first in (0..=0xff).step_by(8) {
             let mut row = format!("    /* {first:02X} */ ");
             for opcode in first..=first + 7 {
@@ -135,6 +135,7 @@ fn generate() -> String {
             }
             grid += &format!("{}\n", row.trim_end());
         }
+        grid += "];\n";
     }
     let constant = |(name, definition)| format!("const {name}: Form = {definition};\n");
     let legend: String = legend.into_iter().map(constant).collect();
@@ -152,12 +153,10 @@ use super::form::{{Form, Immediate}};
 /// The form of `opcode` in the one-byte map, or in the `0F` map if `escaped`.
 #[inline]
 pub(super) fn form(escaped: bool, opcode: u8) -> Form {{
-    FORMS.get(usize::from(escaped) << 8 | usize::from(opcode)).copied().unwrap_or(IRREGULAR)
+    let map = core::hint::select_unpredictable(escaped, &TWO_BYTE, &ONE_BYTE);
+    map.get(usize::from(opcode)).copied().unwrap_or(IRREGULAR)
 }}
-
-static FORMS: [Form; 512] = [
-{grid}];
-"
+{grid}"
     )
 }
 
