@@ -1,3 +1,4 @@
 //! What the tests and the benchmarks share.
 
 pub mod corpus;
+pub mod memory;

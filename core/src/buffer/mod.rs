@@ -1,12 +1,27 @@
 //! The trace as an ordered run of segments, read where the hardware wrote it.
 //!
-//! Everything above this layer reads through [`Trace`]. A byte slice is the simplest one.
+//! Everything above this layer reads through [`Trace`]. A byte slice is the simplest one, a
+//! [`Ring`] is a slice that has wrapped, and an [`OutputTrace`] is whatever a processor's saved
+//! registers point to in physical memory.
 
+mod extent;
 mod fault;
+mod memory;
+mod output;
+mod ring;
+mod source;
+mod topa;
 
 use core::task::Poll;
 
-pub use fault::Fault;
+pub use extent::Wrap;
+pub use fault::{Fault, Flaw};
+pub use memory::{GuestMemory, LendMemory, ReadMemory};
+pub use output::OutputTrace;
+pub use ring::Ring;
+pub use source::{InPlace, Source, Windowed};
+
+use crate::cpu::Status;
 
 /// A stream of trace bytes, oldest first, that lends one contiguous segment at a time.
 ///
@@ -56,6 +71,25 @@ pub enum Ending {
     Stopped,
     /// The hardware halted with `STATUS.Error`. Execution went on.
     Failed,
+}
+
+impl From<Status> for Ending {
+    fn from(status: Status) -> Self {
+        if status.contains(Status::ERROR) {
+            Self::Failed
+        } else if status.contains(Status::STOPPED) {
+            Self::Stopped
+        } else {
+            Self::Complete
+        }
+    }
+}
+
+/// A run of positions that is contiguous in physical memory, or lost.
+struct Span {
+    start: u64,
+    end: u64,
+    address: Result<u64, Fault>,
 }
 
 impl Trace for &[u8] {
