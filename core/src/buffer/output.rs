@@ -114,34 +114,50 @@ impl<S: Source> OutputTrace<S> {
             None => Err(lost(Fault::Unreadable { address }, end)),
         }
     }
+
+    /// Goes on with the opening walk, if there is one to finish.
+    #[inline]
+    fn surveying(&mut self) -> bool {
+        match &mut self.layout {
+            Layout::Chain(chain) if !chain.is_surveyed() => {
+                chain.survey(&mut self.source, &mut self.extent);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Seeks, or first checks one more segment for zeros. Kept apart from the opening walk, so
+    /// that their stack frames do not add up.
+    #[inline(never)]
+    fn find(&mut self, offset: u64) -> Result<u64, Stall> {
+        let unchecked = self.extent.unchecked().map(|unchecked| unchecked.start);
+        let position = unchecked.or(self.extent.position(offset));
+        let found = self.load(position.ok_or(Stall::End(self.ending))?);
+        if unchecked.is_none() || matches!(found, Err(Stall::Busy)) {
+            return found;
+        }
+        self.extent.check(found.is_ok().then(|| self.source.segment()));
+        Err(Stall::Busy)
+    }
 }
 
 impl<S: Source> Trace for OutputTrace<S> {
+    #[inline]
     fn size(&mut self) -> Poll<u64> {
-        if let Layout::Chain(chain) = &mut self.layout
-            && !chain.is_surveyed()
-        {
-            if chain.survey(&mut self.source) {
-                self.extent = chain.extent();
-            }
+        if self.surveying() {
             return Poll::Pending;
         }
-        let Some(unchecked) = self.extent.unchecked() else {
-            return Poll::Ready(self.extent.size());
-        };
-        match self.load(unchecked.start) {
-            Ok(_) => self.extent.check(Some(self.source.segment())),
-            Err(Stall::Busy) => {}
-            Err(_) => self.extent.check(None),
+        if self.extent.unchecked().is_some() {
+            let _busy = self.find(0);
+            return Poll::Pending;
         }
-        Poll::Pending
+        Poll::Ready(self.extent.size())
     }
 
+    #[inline]
     fn seek(&mut self, offset: u64) -> Result<u64, Stall> {
-        if self.size().is_pending() {
-            return Err(Stall::Busy);
-        }
-        self.load(self.extent.position(offset).ok_or(Stall::End(self.ending))?)
+        if self.surveying() { Err(Stall::Busy) } else { self.find(offset) }
     }
 
     fn segment(&self) -> &[u8] {

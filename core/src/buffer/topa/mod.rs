@@ -61,8 +61,9 @@ impl Chain {
         matches!(self.state, State::At(_))
     }
 
-    /// Goes on with the opening walk, and says whether it is finished.
-    pub fn survey(&mut self, source: &mut impl Source) -> bool {
+    /// Goes on with the opening walk, and sets `extent` when that is finished.
+    #[inline(never)]
+    pub fn survey(&mut self, source: &mut impl Source, extent: &mut Extent) {
         let Self { route, marks, state, wrap } = self;
         for _ in 0..READS_PER_CALL / 4 {
             match state {
@@ -70,16 +71,16 @@ impl Chain {
                 State::Surveying(survey) => {
                     if let Some(newest) = survey.step(route, marks, wrap, source) {
                         *state = State::At(newest);
+                        *extent = self.extent();
+                        return;
                     }
                 }
                 State::At(_) => break,
             }
         }
-        self.is_surveyed()
     }
 
-    /// Where the trace lies, once the survey is finished.
-    pub fn extent(&self) -> Extent {
+    fn extent(&self) -> Extent {
         let Route { first, last, offset, oldest_flaw, newest_flaw, .. } = self.route;
         // The write offset means nothing in a region that is lost.
         let start = if oldest_flaw.is_some() { 0 } else { u64::from(offset) };

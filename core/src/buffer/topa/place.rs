@@ -74,6 +74,7 @@ impl Marks {
         }
     }
 
+    #[inline(never)]
     pub fn forget_from(&mut self, page: u32) {
         for mark in self.0.iter_mut().filter(|mark| mark.page >= page) {
             mark.page = Place::UNREACHED;

@@ -18,6 +18,7 @@ pub struct Survey {
 
 impl Survey {
     /// Sets the route's origin and starts there.
+    #[inline(never)]
     pub fn begin(route: &mut Route, marks: &mut Marks, wrap: Wrap) -> Self {
         if wrap != Wrap::No {
             route.origin = route.last.at(0);
@@ -41,6 +42,7 @@ impl Survey {
     }
 
     /// Records a break, and starts afresh at the next table that the saved state names.
+    #[inline(never)]
     fn after_break(route: &mut Route, marks: &mut Marks, place: Place, flaw: Flaw) -> Self {
         marks.forget_from(place.page);
         if place.page == 0 {
