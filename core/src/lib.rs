@@ -13,7 +13,25 @@
     )
 )]
 
+mod budget;
+
+pub use budget::Budget;
+
 pub mod buffer;
 pub mod cpu;
+pub mod event;
+pub mod flow;
+pub mod image;
 pub mod packet;
+pub mod view;
 pub mod x86;
+
+/// Copies as many bytes as both slices have, and says how many that was.
+#[inline]
+fn copy_prefix(to: &mut [u8], from: &[u8]) -> usize {
+    let count = to.len().min(from.len());
+    if let (Some(to), Some(from)) = (to.get_mut(..count), from.get(..count)) {
+        to.copy_from_slice(from);
+    }
+    count
+}

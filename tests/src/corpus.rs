@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use ptrail::image::Section;
 use serde::{Deserialize, Deserializer};
 
 /// The captures that are long enough to time.
@@ -94,6 +95,11 @@ impl Capture {
             folder: folder.clone(),
             ..serde_json::from_slice(&read("capture.json")).unwrap()
         }
+    }
+
+    /// The code, for [`Sections`](ptrail::image::Sections).
+    pub fn code_sections(&self) -> Vec<Section<'_>> {
+        self.mapped().map(|(address, bytes)| Section::new(address, bytes)).collect()
     }
 
     /// The address and the bytes of each section.

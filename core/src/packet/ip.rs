@@ -29,15 +29,31 @@ impl IpForm {
         (0x0806_6420_u32 >> (4 * self as u32)) as usize & 0xf
     }
 
+    // These two are tables and not matches, because kernels are built without jump tables.
+
     #[inline]
+    #[allow(clippy::indexing_slicing, reason = "three bits index eight entries")]
+    pub(super) const fn from_header(header: u8) -> Option<Self> {
+        use IpForm::{Extended48, Full, Low16, Low32, Low48, Suppressed};
+        const FORMS: [Option<IpForm>; 8] = [
+            Some(Suppressed),
+            Some(Low16),
+            Some(Low32),
+            Some(Extended48),
+            Some(Low48),
+            None,
+            Some(Full),
+            None,
+        ];
+        FORMS[header as usize >> 5]
+    }
+
+    #[inline]
+    #[allow(clippy::indexing_slicing, reason = "three bits index eight entries")]
     const fn mask(self) -> u64 {
-        match self {
-            Self::Suppressed => 0,
-            Self::Low16 => 0xffff,
-            Self::Low32 => 0xffff_ffff,
-            Self::Extended48 | Self::Low48 => 0xffff_ffff_ffff,
-            Self::Full => u64::MAX,
-        }
+        const LOW48: u64 = 0xffff_ffff_ffff;
+        const MASKS: [u64; 8] = [0, 0xffff, 0xffff_ffff, LOW48, LOW48, 0, u64::MAX, 0];
+        MASKS[self as usize & 7]
     }
 }
 

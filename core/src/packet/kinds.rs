@@ -74,6 +74,16 @@ pub enum Packet {
     Trig { trigger: Trigger, has_ip: bool },
 }
 
+impl Packet {
+    /// Whether the packet leaves a PEBS block open.
+    pub(super) const fn fits_in_block(&self) -> bool {
+        use Packet::{Bip, Cbr, CorruptTma, Cyc, ExStop, Fup, Mnt, Mtc, Pad, Pwre, Pwrx, Tma, Tsc};
+        matches!(self, Pad | Bip { .. } | Fup(_) | Mnt(_))
+            || matches!(self, Tsc(_) | Tma { .. } | CorruptTma | Mtc(_) | Cyc(_) | Cbr(_))
+            || matches!(self, ExStop { .. } | Pwre(_) | Pwrx(_))
+    }
+}
+
 /// The size of a PTW or BIP payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ItemSize {

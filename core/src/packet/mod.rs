@@ -1,11 +1,24 @@
 //! Bytes to packets and back, and the search for a PSB.
 
+mod cursor;
+mod decoder;
 mod encode;
+mod error;
 mod ip;
 mod kinds;
+mod parse;
+mod reader;
+mod sync;
 mod tnt;
 
+pub use decoder::Decoder;
 pub use encode::EncodeError;
+pub use error::Error;
 pub use ip::{Ip, IpForm};
 pub use kinds::{ItemSize, Mwait, Packet, PowerEntry, PowerExit, Trigger};
+pub use parse::Parser;
+pub(crate) use parse::{Frequent, Window, leading_pads};
+pub use reader::Located;
+pub(crate) use reader::{Halt, Reader};
+pub use sync::SyncTo;
 pub use tnt::Tnt;

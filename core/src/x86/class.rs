@@ -37,6 +37,19 @@ pub enum Class {
 }
 
 impl Class {
+    /// The class whose value is in the low four bits.
+    #[inline]
+    #[allow(clippy::indexing_slicing, reason = "four bits index sixteen entries")]
+    pub(crate) const fn from_nibble(bits: u8) -> Self {
+        #[rustfmt::skip]
+        const ALL: [Class; 16] = {
+            use Class::*;
+            [Other, MovCr3, Vmptrld, Ptwrite, Jump, Call, Conditional, Return, IndirectJump,
+             IndirectCall, FarJump, FarCall, Interrupt, FarReturn, VmEntry, Other]
+        };
+        ALL[bits as usize & 0xf]
+    }
+
     /// Whether the instruction can go anywhere but to the next one.
     pub const fn is_branch(self) -> bool {
         self as u8 >= Self::Jump as u8

@@ -1,0 +1,168 @@
+//! Branches that need the trace: which packet is theirs, and where they lead.
+
+use super::Reason;
+use super::cache::Node;
+use super::engine::{Engine, State};
+use super::step::Step;
+use crate::buffer::Trace;
+use crate::cpu::{Errata, Mode};
+use crate::event::{Event, Kind, Place};
+use crate::image::Code;
+use crate::packet::{Halt, Tnt};
+use crate::x86::Class;
+
+impl Engine {
+    /// Runs `node` through the branch that ends it.
+    #[inline]
+    pub(super) fn branch(
+        &mut self,
+        node: &Node,
+        trace: &mut dyn Trace,
+        code: &mut dyn Code,
+    ) -> Step {
+        if !self.walk.outcomes.is_empty() {
+            if node.class == Class::Conditional {
+                return self.conditional(node);
+            }
+            if node.class == Class::Return && self.config.return_compression {
+                return self.compressed_return(node);
+            }
+        }
+        // Other events can come between a branch and its TIP, above all if that was deferred.
+        let mut index = 0;
+        loop {
+            let queue = &self.stream.machine.queue;
+            if index == queue.ready() {
+                if index > 0 && queue.is_crowded() {
+                    return self.deliver();
+                }
+                match self.stream.read_past(index, trace) {
+                    Ok(()) => {}
+                    Err(Halt::Busy) => return Step::Nothing,
+                    Err(Halt::End(_)) if self.stream.reader.open_ended => return Step::NeedsInput,
+                    Err(Halt::End(_)) => return self.target_lost(node, index),
+                }
+            }
+            let event = self.stream.machine.queue.at(index);
+            match (event.kind, event.place) {
+                (Kind::Tip, _) if node.class != Class::Conditional => {
+                    return self.indirect(node, index);
+                }
+                (Kind::Disabled, _) if self.walk.outcomes.is_empty() => {
+                    return self.leave(node, index);
+                }
+                (Kind::Overflow | Kind::Error(_) | Kind::Sync { cut_short: true }, _)
+                    if index > 0 || !self.walk.outcomes.is_empty() =>
+                {
+                    return self.target_lost(node, index);
+                }
+                (Kind::Sync { .. } | Kind::Enabled { .. }, _) => break,
+                (Kind::Paging { .. } | Kind::Vmcs(_) | Kind::Control(_), Place::After)
+                    if node.class.is_far() => {}
+                (_, Place::Here) => {}
+                _ => break,
+            }
+            index += 1;
+        }
+        if index == 0 && self.fup_names_next_instruction(node) {
+            self.stream.machine.queue.at_mut(0).ip = Some(node.last_ip());
+            return Step::Nothing;
+        }
+        self.mismatch(node, index, code)
+    }
+
+    /// The erratum `FUP_WITH_NEXT_IP`.
+    fn fup_names_next_instruction(&self, node: &Node) -> bool {
+        let event = self.stream.machine.queue.at(0);
+        self.config.events.errata.contains(Errata::FUP_WITH_NEXT_IP)
+            && self.walk.outcomes.is_empty()
+            && node.class != Class::Conditional
+            && event.place == Place::Before
+            && event.ip == self.cache.instructions_of(node).last().map(|branch| branch.end())
+    }
+
+    fn conditional(&mut self, node: &Node) -> Step {
+        let (id, (taken, rest)) = (self.walk.node, self.walk.outcomes.split());
+        let branch = self.cache.instructions_of(node).last();
+        let to = branch.map_or(0, |branch| if taken { branch.successor() } else { branch.end() });
+        self.walk.outcomes = rest;
+        self.returns.push(node.return_to);
+        self.run(node, Some(to), taken);
+        self.arrive(to, self.walk.outcomes_offset, self.block_time);
+        self.walk.came_from = (id, taken);
+        Step::Block
+    }
+
+    fn compressed_return(&mut self, node: &Node) -> Step {
+        let (taken, rest) = self.walk.outcomes.split();
+        if !taken {
+            return self.lose_at_branch(node, Reason::ReturnNotTaken);
+        }
+        self.returns.push(node.return_to);
+        let Some(mut to) = self.returns.peek(&self.cache) else {
+            return self.lose_at_branch(node, Reason::ReturnWithoutCall);
+        };
+        // The call may have run in a wider mode.
+        if self.walk.mode != Mode::Bits64 {
+            let origin = self.config.segment.origin(self.walk.mode, node.last_ip());
+            let offset = to.wrapping_sub(origin) & u64::MAX >> (64 - self.walk.mode.bits());
+            to = origin.wrapping_add(offset);
+        }
+        self.returns.pop();
+        self.walk.outcomes = rest;
+        self.run(node, Some(to), true);
+        self.arrive(to, self.walk.outcomes_offset, self.block_time);
+        Step::Block
+    }
+
+    /// The event at `index` is the branch's TIP.
+    fn indirect(&mut self, node: &Node, index: usize) -> Step {
+        let Event { ip, offset, time, .. } = *self.stream.machine.queue.at(index);
+        self.returns.push(node.return_to);
+        if node.class == Class::Return {
+            self.returns.pop();
+        }
+        self.run(node, ip, true);
+        self.stream.machine.queue.remove(index);
+        self.walk.due = index;
+        // The events that are due have times of their own.
+        self.arrive(ip.unwrap_or(0), offset, time.filter(|_| index == 0));
+        Step::Block
+    }
+
+    /// The event at `index` is the TIP.PGD that takes the place of the branch's packet.
+    fn leave(&mut self, node: &Node, index: usize) -> Step {
+        let to = self.stream.machine.queue.at(index).ip;
+        let end = self.cache.instructions_of(node).last().map_or(0, |branch| branch.end());
+        self.returns.push(node.return_to);
+        // A return to untraced code belongs to a call that was not traced either.
+        if node.class == Class::Return && to.is_some() && self.returns.peek(&self.cache) == to {
+            self.returns.pop();
+        }
+        self.run(node, to, node.class != Class::Conditional || to != Some(end));
+        self.switch_off(node.class, end);
+        self.walk.due = index + 1;
+        Step::Block
+    }
+
+    /// The branch ran, but the trace breaks off before its TIP, after `index` other events.
+    fn target_lost(&mut self, node: &Node, index: usize) -> Step {
+        self.run(node, None, true);
+        self.walk.jump(node.last_ip());
+        (self.walk.state, self.walk.outcomes, self.walk.due) = (State::Unknown, Tnt::EMPTY, index);
+        Step::Block
+    }
+
+    /// Moves to the target of a branch, and adds a tick if one is wanted and `time` is news.
+    #[inline]
+    fn arrive(&mut self, to: u64, offset: u64, time: Option<u64>) {
+        self.walk.jump(to);
+        self.walk.anchor();
+        if self.config.ticks && time.is_some_and(|time| time >= self.walk.next_tick) {
+            let (kind, ip, place) = (Kind::Tick, Some(to), Place::Before);
+            let tick = Event { kind, ip, place, status: false, offset, time };
+            self.stream.machine.queue.push_front(tick);
+            self.walk.due += 1;
+        }
+    }
+}

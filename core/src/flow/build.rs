@@ -1,0 +1,191 @@
+//! Code to nodes.
+
+use super::cache::{Node, NodeId};
+use super::engine::Engine;
+use super::steps::LONGEST_STEP;
+use super::{Instruction, Reason};
+use crate::cpu::AddressSpace;
+use crate::image::Code;
+use crate::x86::{self, Class};
+
+/// The most instructions, and the most direct jumps and calls, in one node.
+const MOST_INSTRUCTIONS: u8 = 64;
+const MOST_JUMPS: u8 = 4;
+const MOST_STEP_BYTES: usize =
+    MOST_INSTRUCTIONS as usize + (MOST_JUMPS as usize + 1) * LONGEST_STEP;
+
+/// The most silent nodes in a row that the sprint runs through, which bounds its work per packet.
+const LONGEST_CHAIN: usize = 4;
+
+const PAGE: u64 = 4096;
+
+/// The code around an address.
+pub(super) struct Window {
+    bytes: [u8; 64],
+    address: u64,
+    len: usize,
+}
+
+impl Window {
+    pub const EMPTY: Self = Self { bytes: [0; 64], address: 0, len: 0 };
+
+    #[inline]
+    pub fn from(&self, address: u64) -> &[u8] {
+        let start = usize::try_from(address.wrapping_sub(self.address)).unwrap_or(usize::MAX);
+        self.bytes.get(start..self.len).unwrap_or_default()
+    }
+
+    /// Gets more of the code from `address` on, or names the first address that has none.
+    #[inline(never)]
+    pub fn extend(
+        &mut self,
+        code: &mut dyn Code,
+        space: &AddressSpace,
+        address: u64,
+    ) -> Result<(), u64> {
+        // What is held is read again, unless the page or the section ended there.
+        let wanted = self.from(address).len() + 1;
+        (self.address, self.len) = (address, 0);
+        while self.len < wanted {
+            let next = address.wrapping_add(self.len as u64);
+            let end = self.bytes.len().min(self.len + (PAGE - next % PAGE) as usize);
+            let room = self.bytes.get_mut(self.len..end).unwrap_or_default();
+            match code.read(space, next, room).min(room.len()) {
+                0 => return Err(next),
+                count => self.len += count,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// Looks up the node at the position, without reading any code.
+    #[inline]
+    pub(super) fn look_up(&mut self, code: &dyn Code) {
+        if self.walk.context == 0 {
+            self.enter_context(code);
+        }
+        if self.walk.node == NodeId::NONE {
+            self.walk.node = self.cache.find(self.walk.ip, self.walk.context);
+        }
+        if self.walk.came_from.0 != NodeId::NONE {
+            self.link();
+        }
+    }
+
+    /// The node at the position, with its code read.
+    #[inline]
+    pub(super) fn fetch(&mut self, code: &mut dyn Code) -> Result<Node, Reason> {
+        self.look_up(code);
+        if self.walk.node == NodeId::NONE || self.cache.node(self.walk.node).count == 0 {
+            self.build(code)?;
+        }
+        Ok(*self.cache.node(self.walk.node))
+    }
+
+    /// Links the node that led here to the present one, once that has been read.
+    fn link(&mut self) {
+        let (to, (from, taken)) = (self.walk.node, self.walk.came_from);
+        if from == NodeId::NONE || to == NodeId::NONE || self.cache.node(to).count == 0 {
+            return;
+        }
+        self.walk.came_from.0 = NodeId::NONE;
+        if self.cache.node(from).class.needs_trace() {
+            let [not_taken_to, taken_to] = &mut self.cache.node_mut(from).next;
+            *if taken { taken_to } else { not_taken_to } = to;
+        } else if self.soon_needs_trace(to) {
+            self.cache.node_mut(from).next = [to; 2];
+        }
+    }
+
+    /// Whether links lead from `id` to a branch that needs the trace. A silent loop never gets
+    /// linked, so the sprint cannot hang in one.
+    fn soon_needs_trace(&self, mut id: NodeId) -> bool {
+        for _ in 0..LONGEST_CHAIN {
+            let node = self.cache.node(id);
+            if node.class.needs_trace() || node.next[0] == NodeId::NONE {
+                return node.class.needs_trace();
+            }
+            id = node.next[0];
+        }
+        false
+    }
+
+    #[inline(never)]
+    fn build(&mut self, code: &mut dyn Code) -> Result<(), Reason> {
+        if !self.cache.has_room(MOST_STEP_BYTES) {
+            self.flush();
+        }
+        let mut node = Node::unread(self.walk.ip, self.walk.context);
+        node.steps = self.cache.next_step();
+        let (mut ip, mut jumps) = (node.ip, 0);
+        let mut window = Window::EMPTY;
+        while node.count < MOST_INSTRUCTIONS {
+            let instruction = match self.decode(&mut window, code, ip) {
+                Ok(instruction) => instruction,
+                Err(reason) if node.count == 0 => return Err(reason),
+                // The trace may leave before it gets that far.
+                Err(_) => break,
+            };
+            let Ok(last) = i32::try_from(ip.wrapping_sub(node.ip) as i64) else { break };
+            if instruction.pushes() {
+                if node.return_to != NodeId::NONE {
+                    break;
+                }
+                node.return_to = self.cache.insert(instruction.end(), node.context);
+            }
+            self.cache.push_step(instruction.record());
+            (node.count, node.last, node.class) = (node.count + 1, last, instruction.class);
+            ip = instruction.successor();
+            let goes_on = match instruction.class {
+                Class::Other => continue,
+                Class::Jump => !self.config.end_on_jump,
+                Class::Call => !self.config.end_on_call,
+                _ => false,
+            };
+            jumps += 1;
+            if !goes_on || jumps == MOST_JUMPS {
+                break;
+            }
+        }
+        if self.walk.node == NodeId::NONE {
+            self.walk.node = self.cache.insert(node.ip, node.context);
+        }
+        *self.cache.node_mut(self.walk.node) = node;
+        self.link();
+        Ok(())
+    }
+
+    /// The instruction at `ip`.
+    #[inline(always)]
+    fn decode(
+        &self,
+        window: &mut Window,
+        code: &mut dyn Code,
+        ip: u64,
+    ) -> Result<Instruction, Reason> {
+        let (mode, segment) = (self.walk.mode, self.config.segment);
+        let address = ip.wrapping_add(segment.hidden_base(mode));
+        loop {
+            let bytes = window.from(address);
+            if !bytes.is_empty() {
+                match x86::decode(bytes, mode) {
+                    Ok(decoded) => {
+                        let target = decoded.class.has_target().then(|| {
+                            let origin = segment.origin(mode, ip);
+                            let target = decoded.target(ip.wrapping_sub(origin));
+                            target.unwrap_or(0).wrapping_add(origin)
+                        });
+                        let (length, class) = (decoded.length, decoded.class);
+                        return Ok(Instruction { ip, length, class, target });
+                    }
+                    Err(x86::Error::Invalid) => return Err(Reason::InvalidInstruction),
+                    Err(x86::Error::Truncated) => {}
+                }
+            }
+            let extended = window.extend(code, &self.walk.space, address);
+            extended.map_err(|address| Reason::MissingCode { address })?;
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The nodes, in the part of the arena that the engine does not need.
+//!
+//! ```text
+//! | hash table | steps ->        <- nodes |
+//! ```
+//!
+//! A [`NodeId`] is a node's byte offset. It is good until [`Cache::clear`], and following one is not
+//! checked, because that load is the critical path of the whole decoder. So whoever clears the cache
+//! must drop every id: `Engine::flush` is the one place that does.
+
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+use core::slice;
+
+use super::Instructions;
+use super::steps::LONGEST_STEP;
+use crate::x86::Class;
+
+const NODE_SIZE: u32 = size_of::<Node>() as u32;
+const SLOT_SIZE: u32 = size_of::<NodeId>() as u32;
+
+/// The table starts this small, so that a short decode in a large arena clears little memory.
+const FIRST_SLOTS: u32 = 2048;
+
+/// More than this is left unused.
+const LARGEST: usize = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct NodeId(u32);
+
+impl NodeId {
+    pub const NONE: Self = Self(0);
+    /// In the return ring, an entry that is kept as an address.
+    pub const SPILLED: Self = Self(1);
+
+    #[inline]
+    pub const fn is_node(self) -> bool {
+        self.0 > Self::SPILLED.0
+    }
+}
+
+/// A run of code up to the next branch that needs the trace, through direct jumps and one call.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(32))]
+pub(super) struct Node {
+    /// Where a conditional branch leads if it is not taken, and if it is. A node that needs no
+    /// trace has its successor in both.
+    pub next: [NodeId; 2],
+    /// Where its call returns to.
+    pub return_to: NodeId,
+    /// The address of the last instruction, less `ip`.
+    pub last: i32,
+    pub ip: u64,
+    /// The offset of its instructions.
+    pub steps: u32,
+    /// The mode and the address space.
+    pub context: u16,
+    /// Zero until the code has been read.
+    pub count: u8,
+    /// The class of the last instruction.
+    pub class: Class,
+}
+
+impl Node {
+    pub const fn unread(ip: u64, context: u16) -> Self {
+        let (next, return_to) = ([NodeId::NONE; 2], NodeId::NONE);
+        Self { next, return_to, last: 0, ip, steps: 0, context, count: 0, class: Class::Other }
+    }
+
+    #[inline]
+    #[allow(clippy::indexing_slicing, reason = "a bool indexes two entries")]
+    pub const fn after(&self, taken: bool) -> NodeId {
+        self.next[taken as usize]
+    }
+
+    #[inline]
+    pub const fn last_ip(&self) -> u64 {
+        self.ip.wrapping_add_signed(self.last as i64)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cache {
+    base: NonNull<u8>,
+    size: u32,
+    /// How many slots of the table are in use: a power of two.
+    slots: u32,
+    table_end: u32,
+    steps_end: u32,
+    nodes_start: u32,
+}
+
+// SAFETY: the pointer stands for a `&mut` to a part of the arena.
+unsafe impl Send for Cache {}
+
+impl Cache {
+    /// A placeholder that must be replaced before use.
+    pub const UNSET: Self = Self {
+        base: NonNull::dangling(),
+        size: 0,
+        slots: 0,
+        table_end: 0,
+        steps_end: 0,
+        nodes_start: 0,
+    };
+
+    /// An empty cache. `memory` must be at least [`SMALLEST`] bytes.
+    ///
+    /// # Safety
+    ///
+    /// The cache must not be used once the borrow of `memory` has ended.
+    pub unsafe fn new(memory: &mut [MaybeUninit<u8>]) -> Self {
+        // SAFETY: any bytes are a valid `MaybeUninit`.
+        let (_, nodes, _) = unsafe { memory.align_to_mut::<MaybeUninit<Node>>() };
+        let size = size_of_val(nodes).min(LARGEST) as u32;
+        let most_slots = 1 << (size / 24).max(1).ilog2();
+        let mut cache = Self {
+            base: NonNull::from(nodes).cast(),
+            size,
+            slots: FIRST_SLOTS.min(most_slots),
+            table_end: most_slots * SLOT_SIZE,
+            ..Self::UNSET
+        };
+        cache.clear();
+        cache
+    }
+
+    pub fn clear(&mut self) {
+        (self.steps_end, self.nodes_start) = (self.table_end, self.size);
+        self.clear_table();
+    }
+
+    fn clear_table(&mut self) {
+        // SAFETY: the slots in use lie before `table_end`.
+        unsafe { self.base.write_bytes(0, (self.slots * SLOT_SIZE) as usize) }
+    }
+
+    const fn len(&self) -> u32 {
+        (self.size - self.nodes_start) / NODE_SIZE
+    }
+
+    /// Whether two more nodes and `steps` more bytes of steps fit.
+    pub const fn has_room(&self, steps: usize) -> bool {
+        (self.nodes_start - self.steps_end) as usize >= steps + 2 * NODE_SIZE as usize
+            && self.len() + 2 <= self.table_end / SLOT_SIZE / 4 * 3
+    }
+
+    #[inline]
+    fn address(&self, id: NodeId) -> NonNull<Node> {
+        debug_assert!((self.nodes_start..self.size).contains(&id.0));
+        // SAFETY: an id is the offset of a node, as the module's text says.
+        unsafe { self.base.add(id.0 as usize).cast() }
+    }
+
+    #[inline]
+    pub fn node(&self, id: NodeId) -> &Node {
+        // SAFETY: `insert` wrote the node.
+        unsafe { self.address(id).as_ref() }
+    }
+
+    #[inline]
+    pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        // SAFETY: `insert` wrote the node.
+        unsafe { self.address(id).as_mut() }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        let size = self.size;
+        (1..=self.len()).map(move |index| NodeId(size - index * NODE_SIZE))
+    }
+
+    /// The node for `ip` in `context` or `NONE`, and the slot for it.
+    #[inline]
+    fn probe(&self, ip: u64, context: u16) -> (NodeId, NonNull<NodeId>) {
+        let key = ip ^ u64::from(context) << 20;
+        let mut index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 35) as u32;
+        loop {
+            // SAFETY: the index is reduced to the slots in use, all of which are initialised.
+            let (id, slot) = unsafe {
+                let slot = self.base.cast::<NodeId>().add((index & (self.slots - 1)) as usize);
+                (slot.read(), slot)
+            };
+            // The table is never full, so this ends.
+            if id == NodeId::NONE || (self.node(id).ip == ip && self.node(id).context == context) {
+                return (id, slot);
+            }
+            index += 1;
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, ip: u64, context: u16) -> NodeId {
+        self.probe(ip, context).0
+    }
+
+    /// The node for `ip` in `context`, unread if it is new. There must be room.
+    pub fn insert(&mut self, ip: u64, context: u16) -> NodeId {
+        if self.len() * 2 >= self.slots && self.slots * SLOT_SIZE < self.table_end {
+            self.grow();
+        }
+        let (mut id, slot) = self.probe(ip, context);
+        if id == NodeId::NONE {
+            debug_assert!(self.nodes_start - self.steps_end >= NODE_SIZE);
+            self.nodes_start -= NODE_SIZE;
+            id = NodeId(self.nodes_start);
+            // SAFETY: the caller has seen to the room, and `probe` gave a slot of the table.
+            unsafe {
+                self.address(id).write(Node::unread(ip, context));
+                slot.write(id);
+            }
+        }
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.slots = (self.slots * 4).min(self.table_end / SLOT_SIZE);
+        self.clear_table();
+        for id in self.ids() {
+            let node = self.node(id);
+            // SAFETY: `probe` gives a slot of the table.
+            unsafe { self.probe(node.ip, node.context).1.write(id) }
+        }
+    }
+
+    /// The offset that the next step will get.
+    pub const fn next_step(&self) -> u32 {
+        self.steps_end
+    }
+
+    /// Appends the first `size` bytes of a record. There must be room for all of it.
+    #[inline]
+    pub fn push_step(&mut self, (record, size): ([u8; LONGEST_STEP], usize)) {
+        debug_assert!((self.nodes_start - self.steps_end) as usize >= LONGEST_STEP);
+        // SAFETY: the caller has seen to the room.
+        unsafe { self.base.add(self.steps_end as usize).cast().write(record) };
+        self.steps_end += size as u32;
+    }
+
+    /// The first `count` instructions of the steps at `offset`, which began at `ip`.
+    #[inline]
+    pub fn instructions(&self, offset: u32, ip: u64, count: u32) -> Instructions<'_> {
+        let start = offset.max(self.table_end).min(self.steps_end);
+        // SAFETY: `push_step` wrote all the bytes from `table_end` to `steps_end`.
+        let steps = unsafe {
+            slice::from_raw_parts(
+                self.base.add(start as usize).as_ptr(),
+                (self.steps_end - start) as usize,
+            )
+        };
+        Instructions::new(steps, ip, count)
+    }
+
+    #[inline]
+    pub fn instructions_of(&self, node: &Node) -> Instructions<'_> {
+        self.instructions(node.steps, node.ip, node.count.into())
+    }
+}
+
+/// Enough for a few nodes of the largest size, however the memory is aligned.
+pub(super) const SMALLEST: usize = 384;

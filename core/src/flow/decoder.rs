@@ -1,0 +1,285 @@
+//! The block decoder: the caller's memory, a trace and code, handed to the engine.
+
+use core::fmt;
+use core::mem::MaybeUninit;
+use core::ops::{ControlFlow, RangeInclusive};
+use core::ptr::NonNull;
+use core::task::Poll;
+
+use super::cache::{self, Cache};
+use super::engine::{Engine, State};
+use super::step::Step;
+use super::{Block, Config, Detail, Gap, Item, Sink};
+use crate::Budget;
+use crate::buffer::Trace;
+use crate::cpu::AddressSpace;
+use crate::event::Event;
+use crate::image::Code;
+use crate::packet::SyncTo;
+
+/// The size of the smallest arena, at any alignment.
+pub const MIN_ARENA: usize = size_of::<Engine>() + align_of::<Engine>() + cache::SMALLEST;
+
+/// The size of an arena that caches about `blocks` different blocks.
+///
+/// A program of a few megabytes runs some 100,000 of them, and the last moments before a crash a
+/// few hundred.
+pub const fn arena_size(blocks: usize) -> usize {
+    MIN_ARENA.saturating_add(blocks.saturating_mul(64))
+}
+
+/// The arena has fewer than [`MIN_ARENA`] bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ArenaTooSmall;
+
+impl fmt::Display for ArenaTooSmall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the arena is smaller than {MIN_ARENA} bytes")
+    }
+}
+
+impl core::error::Error for ArenaTooSmall {}
+
+/// Why [`Decoder::run`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// All of the trace has been delivered.
+    End,
+    /// The budget is spent. The next call goes on from here.
+    OutOfBudget,
+    /// The sink asked for a pause. The next call goes on from here.
+    Paused,
+    /// The piece is used up, and [`Decoder::expect_more`] has announced another.
+    NeedsInput,
+}
+
+/// Turns a trace and its code into blocks, events and gaps.
+///
+/// Iterate over it, or [`run`](Self::run) it into a [`Sink`]. It starts at the first PSB unless it
+/// is [`sync`](Self::sync)ed elsewhere. The crate's front page has an example.
+pub struct Decoder<'a, T, C> {
+    engine: &'a mut Engine,
+    arena: NonNull<[MaybeUninit<u8>]>,
+    trace: T,
+    code: C,
+}
+
+// SAFETY: the pointer stands for the `&mut` that `init` was given.
+unsafe impl<T: Send, C: Send> Send for Decoder<'_, T, C> {}
+
+static BLANK: Blank = Blank(Engine::BLANK);
+
+struct Blank(Engine);
+
+// SAFETY: it is only ever copied, and its one pointer is never followed.
+unsafe impl Sync for Blank {}
+
+/// Builds an engine at the start of `arena`, with the rest as its cache.
+///
+/// # Safety
+///
+/// `arena` must be valid, and used for nothing else, for `'a`. It must have [`MIN_ARENA`] bytes.
+unsafe fn carve<'a>(arena: NonNull<[MaybeUninit<u8>]>, config: &Config) -> &'a mut Engine {
+    let start = arena.cast::<u8>();
+    let skip = start.addr().get().wrapping_neg() % align_of::<Engine>();
+    let used = skip + size_of::<Engine>();
+    // SAFETY: the engine's place is aligned and, like the rest, within the arena. An engine owns
+    // nothing, so a copy of one is valid.
+    let engine = unsafe {
+        let place = start.add(skip).cast::<Engine>();
+        place.copy_from_nonoverlapping(NonNull::from(&BLANK.0), 1);
+        let engine = &mut *place.as_ptr();
+        let mut rest = NonNull::slice_from_raw_parts(start.add(used).cast(), arena.len() - used);
+        engine.cache = Cache::new(rest.as_mut());
+        engine
+    };
+    engine.config = *config;
+    engine.restart();
+    engine
+}
+
+impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
+    /// Builds a decoder inside `arena`, in place. All that it does not need becomes cache, whose
+    /// size changes the speed and never the result.
+    pub fn init(
+        arena: &'a mut [MaybeUninit<u8>],
+        config: &Config,
+        trace: T,
+        code: C,
+    ) -> Result<Self, ArenaTooSmall> {
+        if arena.len() < MIN_ARENA {
+            return Err(ArenaTooSmall);
+        }
+        let arena = NonNull::from(arena);
+        // SAFETY: the arena is large enough, and borrowed for `'a`.
+        Ok(Self { engine: unsafe { carve(arena, config) }, arena, trace, code })
+    }
+
+    /// Gives the arena back. Dropping the decoder leaks nothing either.
+    pub fn deinit(mut self) -> &'a mut [MaybeUninit<u8>] {
+        // SAFETY: this is the borrow that `init` took, and the engine in it ends here.
+        unsafe { self.arena.as_mut() }
+    }
+
+    /// Delivers items to `sink` until the trace ends, the budget is spent or the sink breaks.
+    #[inline]
+    pub fn run(&mut self, sink: &mut impl Sink, budget: &mut Budget) -> Progress {
+        let engine = &mut *self.engine;
+        while !budget.is_spent() {
+            if engine.can_sprint(&self.code) && engine.sprint(&self.trace, sink, budget).is_break()
+            {
+                return Progress::Paused;
+            }
+            budget.charge(Budget::STEP);
+            let flow = match engine.step(&mut self.trace, &mut self.code) {
+                Step::Nothing => continue,
+                Step::Block => sink.block(&engine.block, engine.detail()),
+                Step::Event => sink.event(engine.stream.machine.queue.popped()),
+                Step::Gap => sink.gap(&engine.gap),
+                Step::NeedsInput => return Progress::NeedsInput,
+                Step::End => return Progress::End,
+            };
+            if flow.is_break() {
+                return Progress::Paused;
+            }
+        }
+        Progress::OutOfBudget
+    }
+
+    /// The next item, or `None` at the end of the trace or of the piece.
+    #[inline]
+    pub fn poll_next(&mut self, budget: &mut Budget) -> Poll<Option<Item>> {
+        let mut first = First(None);
+        match self.run(&mut first, budget) {
+            Progress::OutOfBudget => Poll::Pending,
+            _ => Poll::Ready(first.0),
+        }
+    }
+
+    /// More about the block that was just pulled, or that the sink just paused at.
+    #[inline]
+    pub fn detail(&self) -> Detail<'_> {
+        self.engine.detail()
+    }
+
+    /// Moves to a PSB and gives its offset, or `None` if there is no such PSB. The cache is kept.
+    /// After `Pending`, call again with the same `to`.
+    pub fn sync(&mut self, to: SyncTo, budget: &mut Budget) -> Poll<Option<u64>> {
+        self.engine.forget_flow();
+        budget.drive(|| self.engine.stream.sync(&mut self.trace, to))
+    }
+
+    /// Starts on another trace of the same code, or on the same one again. The cache is kept.
+    pub fn restart<U: Trace>(self, trace: U) -> Decoder<'a, U, C> {
+        self.engine.restart();
+        Decoder { engine: self.engine, arena: self.arena, trace, code: self.code }
+    }
+
+    /// Says whether another piece may follow the present one. While one may, the decoder keeps a
+    /// half-read packet, infers nothing past the end, and answers [`Progress::NeedsInput`].
+    pub const fn expect_more(&mut self, more: bool) {
+        self.engine.stream.reader.open_ended = more;
+    }
+
+    /// Goes on into the piece that follows, once the present one is used up, and returns that one.
+    /// Offsets run on.
+    ///
+    /// If the piece was not announced with [`expect_more`](Self::expect_more), the end has been
+    /// delivered already, and decoding starts afresh at the piece's first PSB.
+    pub fn append(&mut self, piece: T) -> T {
+        let engine = &mut *self.engine;
+        let finished = engine.walk.state == State::Finished;
+        if finished {
+            engine.forget_flow();
+            engine.stream.machine.reset(&engine.config.events);
+        }
+        engine.stream.reader.next_piece(finished);
+        core::mem::replace(&mut self.trace, piece)
+    }
+
+    /// Forgets all cached code.
+    pub fn flush(&mut self) {
+        self.engine.flush();
+    }
+
+    /// Forgets the cached code at these addresses, in every address space.
+    pub fn invalidate(&mut self, addresses: RangeInclusive<u64>) {
+        self.engine.invalidate(&addresses);
+    }
+
+    /// The trace.
+    pub const fn trace(&self) -> &T {
+        &self.trace
+    }
+
+    /// The code.
+    pub const fn code(&self) -> &C {
+        &self.code
+    }
+
+    /// The code, to be changed. What is cached stays until [`invalidate`](Self::invalidate) or
+    /// [`flush`](Self::flush).
+    pub const fn code_mut(&mut self) -> &mut C {
+        self.engine.leave_context();
+        self.engine.walk.code_valid = 0..0;
+        &mut self.code
+    }
+
+    /// The offset of the first packet that is not yet wholly delivered.
+    pub fn offset(&self) -> u64 {
+        self.engine.offset()
+    }
+
+    /// The TSC at that packet, once a TSC packet has been seen.
+    pub fn time(&self) -> Option<u64> {
+        self.engine.time()
+    }
+
+    /// The address space of the next block.
+    pub const fn address_space(&self) -> &AddressSpace {
+        &self.engine.walk.space
+    }
+}
+
+impl<T, C> fmt::Debug for Decoder<'_, T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decoder").field("offset", &self.engine.offset()).finish_non_exhaustive()
+    }
+}
+
+impl<T: Trace, C: Code> Iterator for Decoder<'_, T, C> {
+    type Item = Item;
+
+    #[inline]
+    fn next(&mut self) -> Option<Item> {
+        Budget::finish(|budget| self.poll_next(budget))
+    }
+}
+
+/// Keeps the first item.
+struct First(Option<Item>);
+
+impl First {
+    #[inline]
+    const fn keep(&mut self, item: Item) -> ControlFlow<()> {
+        self.0 = Some(item);
+        ControlFlow::Break(())
+    }
+}
+
+impl Sink for First {
+    #[inline]
+    fn block(&mut self, block: &Block, _: Detail<'_>) -> ControlFlow<()> {
+        self.keep(Item::Block(*block))
+    }
+
+    #[inline]
+    fn event(&mut self, event: &Event) -> ControlFlow<()> {
+        self.keep(Item::Event(*event))
+    }
+
+    #[inline]
+    fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {
+        self.keep(Item::Gap(*gap))
+    }
+}

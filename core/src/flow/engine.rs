@@ -1,0 +1,270 @@
+//! The engine's state, and what keeps the cache in step with the code.
+
+use core::ops::{Range, RangeInclusive};
+
+use super::cache::{Cache, Node, NodeId};
+use super::contexts::Contexts;
+use super::returns::Returns;
+use super::{Block, Config, Detail, Gap, Reason};
+use crate::cpu::{AddressSpace, Mode};
+use crate::event::{self, Stream};
+use crate::image::{Code, Travel};
+use crate::packet::Tnt;
+use crate::x86::{Class, MAX_LENGTH};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    /// The flow is at `ip`.
+    On,
+    /// Tracing is off.
+    Off,
+    /// There is no flow to follow, and it would be no surprise to find one under way.
+    Unknown,
+    /// The flow is lost, and `gap` is open.
+    Lost,
+    /// The end has been reported.
+    Finished,
+}
+
+/// Where the flow is. All of it starts afresh at a sync.
+#[derive(Debug)]
+pub(super) struct Walk {
+    pub state: State,
+    pub ip: u64,
+    /// The node at `ip`, if it has been looked up.
+    pub node: NodeId,
+    /// The node that led here and by which outcome, to be linked to `node`.
+    pub came_from: (NodeId, bool),
+    /// The outcomes still to be used, and the offset of their packet.
+    pub outcomes: Tnt,
+    pub outcomes_offset: u64,
+    /// How many events at the front of the queue belong to the block before them.
+    pub due: usize,
+    pub mode: Mode,
+    pub space: AddressSpace,
+    /// The current VMCS, which counts only in a guest.
+    pub vmcs: Option<u64>,
+    /// The name of `mode` and `space`, or zero if they have changed since it was asked for.
+    pub context: u16,
+    pub speculative: bool,
+    /// Whether the flow was picked up at a point that is not safe.
+    pub guessing: bool,
+    /// Where execution would go on if tracing came straight back.
+    pub resume_ip: Option<u64>,
+    /// Whether a near branch switched tracing off, so that a return may switch it on again.
+    pub left_by_near_branch: bool,
+    /// How many instructions have run since the last packet with a place.
+    pub since_anchor: u32,
+    /// How many blocks have run since the trace last had a say, and a place to recognise a loop by.
+    pub silent_blocks: u32,
+    pub loop_mark: Option<u64>,
+    /// Whether the open gap has something to report.
+    pub gap_is_news: bool,
+    /// The time at which the next tick is due.
+    pub next_tick: u64,
+    /// The times for which the code is right.
+    pub code_valid: Range<u64>,
+}
+
+impl Walk {
+    const START: Self = Self {
+        state: State::Unknown,
+        ip: 0,
+        node: NodeId::NONE,
+        came_from: (NodeId::NONE, false),
+        outcomes: Tnt::EMPTY,
+        outcomes_offset: 0,
+        due: 0,
+        mode: Mode::Bits64,
+        space: Config::DEFAULT.space,
+        vmcs: None,
+        context: 0,
+        speculative: false,
+        guessing: false,
+        resume_ip: None,
+        left_by_near_branch: false,
+        since_anchor: 0,
+        silent_blocks: 0,
+        loop_mark: None,
+        gap_is_news: false,
+        next_tick: 0,
+        code_valid: 0..0,
+    };
+
+    /// Moves to an address, and leaves looking up its node for later.
+    #[inline]
+    pub const fn jump(&mut self, ip: u64) {
+        (self.ip, self.node, self.came_from.0) = (ip, NodeId::NONE, NodeId::NONE);
+    }
+
+    /// Notes that the trace has just fixed the position.
+    #[inline]
+    pub const fn anchor(&mut self) {
+        (self.since_anchor, self.silent_blocks, self.loop_mark) = (0, 0, None);
+    }
+}
+
+/// All of a decoder's state. It lives at the start of the arena.
+#[derive(Debug)]
+pub(super) struct Engine {
+    pub walk: Walk,
+    pub cache: Cache,
+    pub stream: Stream,
+    pub returns: Returns,
+    pub config: Config,
+    contexts: Contexts,
+    /// The context of the nodes in `returns`.
+    returns_context: u16,
+    /// The last block, with the offset of its steps and its time.
+    pub block: Block,
+    pub block_steps: u32,
+    pub block_time: Option<u64>,
+    /// The last gap, or the open one.
+    pub gap: Gap,
+}
+
+impl Engine {
+    /// Copied into the arena, so that no engine is ever built on the stack.
+    pub const BLANK: Self = Self {
+        walk: Walk::START,
+        cache: Cache::UNSET,
+        stream: Stream::new(&event::Config::DEFAULT),
+        returns: Returns::EMPTY,
+        config: Config::DEFAULT,
+        contexts: Contexts::EMPTY,
+        returns_context: 0,
+        block: Block {
+            ip: 0,
+            last_ip: 0,
+            next: None,
+            count: 0,
+            class: Class::Other,
+            taken: false,
+            mode: Mode::Bits64,
+            speculative: false,
+            inferred: false,
+        },
+        block_steps: 0,
+        block_time: None,
+        gap: Gap { reason: Reason::EndlessLoop, offset: 0, ip: None, skipped: 0, time: None },
+    };
+
+    /// Goes back to the beginning of a trace, and keeps the cache.
+    pub fn restart(&mut self) {
+        self.stream.reset(&self.config.events);
+        self.forget_flow();
+    }
+
+    pub fn forget_flow(&mut self) {
+        self.returns.clear();
+        self.walk = Walk::START;
+        (self.walk.space, self.walk.vmcs) = (self.config.space, self.config.space.vmcs);
+    }
+
+    /// The time of the next thing in the trace.
+    #[inline]
+    pub fn time(&self) -> Option<u64> {
+        let machine = &self.stream.machine;
+        if machine.queue.is_empty() { machine.clock.time() } else { machine.queue.at(0).time }
+    }
+
+    /// The offset of the next thing in the trace.
+    pub fn offset(&self) -> u64 {
+        let queue = &self.stream.machine.queue;
+        if !self.walk.outcomes.is_empty() {
+            self.walk.outcomes_offset
+        } else if queue.is_empty() {
+            self.stream.reader.offset()
+        } else {
+            queue.at(0).offset
+        }
+    }
+
+    #[inline]
+    pub fn detail(&self) -> Detail<'_> {
+        Detail {
+            instructions: self.cache.instructions(
+                self.block_steps,
+                self.block.ip,
+                self.block.count,
+            ),
+            time: self.block_time,
+            space: &self.walk.space,
+        }
+    }
+
+    /// Empties the cache. This is the only place that may, since it knows where all ids are.
+    pub fn flush(&mut self) {
+        self.returns.spill(&self.cache);
+        self.walk.jump(self.walk.ip);
+        self.cache.clear();
+    }
+
+    /// Makes the nodes with code at `changed` unread. They keep their ids, so links to them and the
+    /// return ring stay good.
+    pub fn invalidate(&mut self, changed: &RangeInclusive<u64>) {
+        // A node depends on the instruction after its last, too. Its mode is not at hand, so both
+        // bases are tried.
+        let reach = 2 * MAX_LENGTH as u64;
+        let bases = [0, self.config.segment.hidden_base(Mode::Bits16)];
+        let touches = |ip: u64| {
+            let near =
+                |at: u64| at <= *changed.end() && at.saturating_add(reach) > *changed.start();
+            bases.iter().any(|base| near(ip.wrapping_add(*base)))
+        };
+        for id in self.cache.ids() {
+            let node = self.cache.node(id);
+            let stale = self.cache.instructions_of(node).any(|instruction| {
+                touches(instruction.ip) || instruction.target.is_some_and(touches)
+            });
+            let node = self.cache.node_mut(id);
+            if stale {
+                *node = Node::unread(node.ip, node.context);
+            } else if !node.class.needs_trace() {
+                // New code could close a silent loop through this link.
+                node.next = [NodeId::NONE; 2];
+            }
+        }
+        self.walk.jump(self.walk.ip);
+    }
+
+    /// Takes changing code one change closer to the present time, and says whether it is there.
+    #[inline]
+    pub fn catch_up(&mut self, code: &mut dyn Code) -> bool {
+        let Some(time) = self.time().filter(|time| !self.walk.code_valid.contains(time)) else {
+            return true;
+        };
+        match code.travel(time) {
+            Travel::Changed(addresses) => {
+                self.invalidate(&addresses);
+                false
+            }
+            Travel::Arrived(times) => {
+                self.walk.code_valid = times;
+                true
+            }
+        }
+    }
+
+    /// Notes that the mode or the address space may have changed.
+    #[inline]
+    pub const fn leave_context(&mut self) {
+        self.walk.context = 0;
+        self.walk.jump(self.walk.ip);
+    }
+
+    #[inline(never)]
+    pub fn enter_context(&mut self, code: &dyn Code) {
+        let space = code.canonical(&self.walk.space);
+        self.walk.context = loop {
+            if let Some(name) = self.contexts.name(self.walk.mode, &space) {
+                break name;
+            }
+            self.contexts.clear();
+            self.flush();
+        };
+        if core::mem::replace(&mut self.returns_context, self.walk.context) != self.walk.context {
+            self.returns.spill(&self.cache);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! One bounded step of the engine, and what each event does to the flow.
+
+use super::Reason;
+use super::engine::{Engine, State};
+use crate::buffer::{Ending, Trace};
+use crate::event::{Error, Kind, Transaction};
+use crate::image::Code;
+use crate::packet::Halt;
+
+/// What a step has to deliver. The item itself stays in the engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Nothing,
+    Block,
+    Event,
+    Gap,
+    NeedsInput,
+    End,
+}
+
+impl Engine {
+    pub(super) fn step(&mut self, trace: &mut dyn Trace, code: &mut dyn Code) -> Step {
+        if self.walk.due > 0 {
+            self.walk.due -= 1;
+            return self.deliver();
+        }
+        if self.walk.outcomes.is_empty() && self.stream.machine.queue.ready() == 0 {
+            match self.stream.read_past(0, trace) {
+                Ok(()) => {}
+                Err(Halt::Busy) => return Step::Nothing,
+                Err(Halt::End(_)) if self.stream.reader.open_ended => return Step::NeedsInput,
+                Err(Halt::End(ending)) => return self.drain(ending, code),
+            }
+        }
+        match self.walk.state {
+            State::On => self.advance(trace, code),
+            State::Lost => self.recover(),
+            State::Off | State::Unknown | State::Finished => self.deliver(),
+        }
+    }
+
+    /// Takes the first event, whose place the flow has reached.
+    pub(super) fn deliver(&mut self) -> Step {
+        let walk = &mut self.walk;
+        let event = self.stream.machine.queue.at_mut(0);
+        match &mut event.kind {
+            Kind::Error(error) => {
+                let reason = Reason::Trace(*error);
+                self.lose(reason);
+                self.stream.machine.queue.pop();
+                return Step::Nothing;
+            }
+            Kind::Overflow => return self.overflow(),
+            Kind::Tnt(_) | Kind::Tip => return self.lose(Reason::Trace(Error::TracingOff)),
+            // A TIP.PGE or a TIP.PGD has gone missing.
+            Kind::Enabled { .. } if walk.state == State::On => return self.contradict(),
+            Kind::Sync { cut_short } => match (walk.state, event.ip) {
+                (State::On, None) if *cut_short => {}
+                (State::On, None) | (State::Off, Some(_)) => return self.contradict(),
+                (_, ip) => self.pick_up(ip),
+            },
+            Kind::Enabled { resumed } => {
+                let ip = event.ip.unwrap_or(0);
+                *resumed = walk.resume_ip == Some(ip);
+                // Then the return that pops this entry ran untraced.
+                if walk.left_by_near_branch && self.returns.peek(&self.cache) == Some(ip) {
+                    self.returns.pop();
+                }
+                self.start(ip);
+            }
+            Kind::AsyncBranch { to: Some(to) } => {
+                let to = *to;
+                self.start(to);
+            }
+            Kind::AsyncBranch { to: None } => walk.state = State::Unknown,
+            Kind::AsyncDisabled { .. } => {
+                (walk.state, walk.resume_ip) = (State::Off, event.ip);
+                walk.left_by_near_branch = false;
+            }
+            Kind::Disabled => walk.state = State::Off,
+            kind => {
+                if event.ip.is_some() || matches!(kind, Kind::Trigger(_)) {
+                    walk.anchor();
+                }
+                (walk.silent_blocks, walk.loop_mark) = (0, None);
+                self.note_situation();
+            }
+        }
+        self.take_event();
+        Step::Event
+    }
+
+    /// Removes the first event from the queue, and counts its time as reported.
+    #[inline]
+    pub(super) fn take_event(&mut self) {
+        let queue = &mut self.stream.machine.queue;
+        if let Some(time) = queue.at(0).time {
+            self.walk.next_tick = time.saturating_add(1);
+        }
+        queue.pop();
+    }
+
+    /// Applies what the first event says of the mode, the address space or the transaction.
+    pub(super) fn note_situation(&mut self) {
+        let walk = &mut self.walk;
+        match self.stream.machine.queue.at(0).kind {
+            Kind::Mode(mode) => walk.mode = mode,
+            Kind::Paging { cr3, non_root } => {
+                (walk.space.cr3, walk.space.non_root) = (Some(cr3), non_root);
+            }
+            Kind::Vmcs(vmcs) => walk.vmcs = Some(vmcs),
+            Kind::Transaction(state) => return walk.speculative = state == Transaction::Inside,
+            Kind::ClockStep { .. } => return walk.code_valid = 0..0,
+            _ => return,
+        }
+        walk.space.vmcs = walk.vmcs.filter(|_| walk.space.non_root);
+        self.leave_context();
+    }
+
+    /// Follows the flow from an address that is certain.
+    #[inline]
+    pub(super) fn start(&mut self, ip: u64) {
+        (self.walk.state, self.walk.guessing) = (State::On, false);
+        self.walk.jump(ip);
+        self.walk.anchor();
+    }
+
+    /// Goes on at `ip`, or with tracing off, from a point that no compressed return reaches across.
+    pub(super) fn pick_up(&mut self, ip: Option<u64>) {
+        self.returns.clear();
+        match ip {
+            Some(ip) => self.start(ip),
+            None if self.stream.machine.queue.at(0).kind == (Kind::Sync { cut_short: false }) => {
+                self.walk.state = State::Off;
+            }
+            None => self.walk.state = State::Unknown,
+        }
+    }
+
+    fn contradict(&mut self) -> Step {
+        self.lose(Reason::Trace(Error::Contradiction))
+    }
+
+    /// Delivers what is left when the packets have run out.
+    #[cold]
+    fn drain(&mut self, ending: Ending, code: &mut dyn Code) -> Step {
+        let end = self.stream.reader.end();
+        match self.walk.state {
+            State::On => return self.infer(code),
+            State::Lost => {
+                self.walk.state = State::Unknown;
+                return self.close_gap(end);
+            }
+            State::Finished => return Step::End,
+            State::Off | State::Unknown => {}
+        }
+        let reason = match ending {
+            Ending::Complete => None,
+            Ending::Stopped => Some(Reason::OutputStopped),
+            Ending::Failed => Some(Reason::OutputFailed),
+        };
+        let step = reason.map_or(Step::End, |reason| {
+            self.lose(reason);
+            self.close_gap(end)
+        });
+        self.walk.state = State::Finished;
+        step
+    }
+}

@@ -1,0 +1,67 @@
+//! Code bytes by address space and address, from sections or from a callback.
+
+mod sections;
+
+use core::ops::{Range, RangeInclusive};
+
+pub use sections::{Scope, Section, Sections};
+
+use crate::cpu::AddressSpace;
+
+/// Where the decoder gets code. What it reads is cached until it is told of a change.
+pub trait Code {
+    /// Copies the code at `address` into `buffer` and says how many bytes that was: fewer if the
+    /// code ends, and none if it cannot be read. A request never crosses a 4 KiB boundary.
+    fn read(&mut self, space: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize;
+
+    /// One address space that stands for all those with the same code, so that they share a cache.
+    fn canonical(&self, space: &AddressSpace) -> AddressSpace {
+        *space
+    }
+
+    /// For code that changed while it was traced: moves one change closer to how it was at `time`.
+    fn travel(&mut self, time: u64) -> Travel {
+        let _ = time;
+        Travel::Arrived(0..u64::MAX)
+    }
+}
+
+/// What [`Code::travel`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Travel {
+    /// It changed the code at these addresses, and may have more to do.
+    Changed(RangeInclusive<u64>),
+    /// Nothing: the code is right for these times, which include the one asked for.
+    Arrived(Range<u64>),
+}
+
+impl<C: Code + ?Sized> Code for &mut C {
+    fn read(&mut self, space: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+        (**self).read(space, address, buffer)
+    }
+
+    fn canonical(&self, space: &AddressSpace) -> AddressSpace {
+        (**self).canonical(space)
+    }
+
+    fn travel(&mut self, time: u64) -> Travel {
+        (**self).travel(time)
+    }
+}
+
+/// Code from a function with the signature of [`Code::read`].
+#[derive(Clone, Copy, Debug)]
+pub struct Callback<F>(F);
+
+impl<F: FnMut(&AddressSpace, u64, &mut [u8]) -> usize> Callback<F> {
+    /// Code that `read` supplies.
+    pub const fn new(read: F) -> Self {
+        Self(read)
+    }
+}
+
+impl<F: FnMut(&AddressSpace, u64, &mut [u8]) -> usize> Code for Callback<F> {
+    fn read(&mut self, space: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+        (self.0)(space, address, buffer)
+    }
+}
