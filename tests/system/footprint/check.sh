@@ -1,0 +1,26 @@
+# What the core costs in real, linked bare-metal programs.
+#
+# To measure another entry point, add a program to src/bin and a line below. The `footprint` tool
+# takes any statically linked x86-64 ELF file, so a C program serves as well.
+
+footprint=$(host_program footprint)
+programs=$BARE_METAL/x86_64-unknown-none/release
+RUSTFLAGS=-Crelocation-model=static cargo_bare_metal x86_64-unknown-none core \
+    build --quiet --locked --release --manifest-path tests/system/footprint/Cargo.toml
+
+over=()
+# measure PROGRAM [OPTION]...
+measure() {
+    "$footprint" "$programs/$1" --max-stack 1024 "${@:2}" || over+=("$1")
+}
+measure blocks_in_place --max-size $((46 * 1024))
+measure blocks_windowed --max-size $((46 * 1024))
+
+# The tool's tests use assembly. This shows that it also sees a panic as this compiler builds one.
+"$footprint" "$programs/panics" >"$WORK/panics" && fail "a program that can panic passed"
+grep -q '^  FAILED: a panic path' "$WORK/panics" || fail "a panic path went unseen"
+
+cargo_bare_metal thumbv7em-none-eabihf core build --quiet --release -p ptrail
+echo "The core builds for a 32-bit target."
+
+((${#over[@]} == 0)) || fail "not within the limits: ${over[*]}"
