@@ -27,8 +27,9 @@ pub struct Recipe {
     pub style: Style,
     /// How many instructions and interrupts there are.
     pub steps: usize,
-    /// Whether some returns go elsewhere than their calls said, as those of retpolines do.
-    pub stack_tricks: bool,
+    /// What the program may do. Under a privilege filter there is always just one address space,
+    /// because the trace does not always say which is current.
+    pub shape: Shape,
     /// Whether to filter by address and by CR3.
     pub filtered: bool,
     /// Whether to set a stop range.
@@ -40,15 +41,15 @@ impl Recipe {
     pub fn new(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(!seed);
         let (filtered, stopped) = (rng.u8(..3) == 0, rng.u8(..16) == 0);
-        Self { seed, style: styles::any(rng), steps: 4000, stack_tricks: true, filtered, stopped }
+        let shape = Shape { several_spaces: true, several_modes: true, stack_tricks: true };
+        Self { seed, style: styles::any(rng), steps: 4000, shape, filtered, stopped }
     }
 
     /// Generates the program, runs it and traces it.
     pub fn build(mut self) -> Case {
         let rng = &mut Rng::with_seed(self.seed);
-        // Under a privilege filter the trace does not always say which space is current.
-        let several_spaces = self.style.levels == Levels::All;
-        let program = Program::new(rng, Shape { several_spaces, stack_tricks: self.stack_tricks });
+        self.shape.several_spaces &= self.style.levels == Levels::All;
+        let program = Program::new(rng, self.shape);
         if self.filtered {
             styles::add_filters(rng, &program, &mut self.style);
         }
@@ -71,4 +72,31 @@ pub struct Case {
     pub execution: Execution,
     /// The trace, and the flow that it shows.
     pub recording: Recording,
+}
+
+/// The seeds below `count`. If the test panics, the seed that it had reached is printed.
+///
+/// `PTRAIL_SEEDS=first..end` puts other seeds in their place, to repeat a failure or to search
+/// further.
+pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
+    struct Current(u64);
+    impl Current {
+        fn note(&mut self, seed: u64) {
+            self.0 = seed;
+        }
+    }
+    impl Drop for Current {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                eprintln!("repeat this with PTRAIL_SEEDS={}..{}", self.0, self.0 + 1);
+            }
+        }
+    }
+    let range = std::env::var("PTRAIL_SEEDS").map_or(0..count, |text| {
+        let ends = text.split_once("..").and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+        let (first, end) = ends.expect("PTRAIL_SEEDS must be like 10..20");
+        first..end
+    });
+    let mut current = Current(0);
+    range.inspect(move |&seed| current.note(seed))
 }

@@ -28,6 +28,8 @@ const SHARED: [(u64, Mode, bool); 5] = [
 pub struct Shape {
     /// Whether there are several address spaces, with different code at the same addresses.
     pub several_spaces: bool,
+    /// Whether there is 16- and 32-bit code as well as 64-bit code.
+    pub several_modes: bool,
     /// Whether some returns go elsewhere than their calls said.
     pub stack_tricks: bool,
 }
@@ -56,6 +58,7 @@ impl Module {
 
     fn new(rng: &mut Rng, shape: Shape, place: (u64, Mode, bool), cr3: Option<u64>) -> Self {
         let (base, mode, user) = place;
+        let mode = if shape.several_modes { mode } else { Bits64 };
         let mut asm = Assembler::new(mode, base);
         let callees: Vec<_> = (0..rng.usize(4..9)).map(|_| asm.label()).collect();
         let switches_space = shape.several_spaces && !user && cr3.is_none();
@@ -126,7 +129,9 @@ impl Program {
     pub fn new(rng: &mut Rng, shape: Shape) -> Self {
         let spaces = SPACES[..if shape.several_spaces { 3 } else { 1 }].to_vec();
         let mut modules = SHARED.map(|place| Module::new(rng, shape, place, None)).to_vec();
-        modules.extend([Bits16, Bits32].map(Module::polyglot));
+        if shape.several_modes {
+            modules.extend([Bits16, Bits32].map(Module::polyglot));
+        }
         for &cr3 in &spaces {
             let cr3 = shape.several_spaces.then_some(cr3);
             let application = (0x40_0000, pick(rng, &[Bits32, Bits64]), USER);

@@ -18,7 +18,7 @@ pub struct Executed {
     pub next: u64,
     /// The context in which it ran.
     pub context: Context,
-    /// Whether it ran inside a transaction, or ended one.
+    /// Whether it is an `XBEGIN`, or ran between one and its `XEND`.
     pub speculative: bool,
     /// The TSC when it completed.
     pub time: u64,
@@ -72,6 +72,8 @@ impl Recording {
 
             let (fate, offset) = (tracer.fate(), tracer.output().written());
             let was_losing = tracer.is_overflowing();
+            speculative |= matches!(step, Step::Begin(_));
+            speculative &= !matches!(step, Step::Commit(_) | Step::Abort { .. });
             let ran = |instruction, next| Executed {
                 instruction,
                 next,
@@ -103,20 +105,15 @@ impl Recording {
                     }
                 }
                 Step::Begin(instruction) => {
-                    let executed = ran(instruction, instruction.end());
                     tracer.begin_transaction(&instruction);
-                    speculative = true;
-                    (Some(executed), None)
+                    (Some(ran(instruction, instruction.end())), None)
                 }
                 Step::Commit(instruction) => {
-                    let executed = ran(instruction, instruction.end());
                     tracer.commit_transaction(&instruction);
-                    speculative = false;
-                    (Some(executed), None)
+                    (Some(ran(instruction, instruction.end())), None)
                 }
                 Step::Abort { from, to } => {
                     tracer.abort_transaction(from, to);
-                    speculative = false;
                     (None, Some((from, to)))
                 }
                 Step::Interrupt { from, to, context: after } => {
