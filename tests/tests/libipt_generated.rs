@@ -23,7 +23,7 @@ fn within_reach_of_libipt(seed: u64) -> Case {
     recipe.style.bdm70 = Habit::Never;
     // It forgets the last address at an overflow, and takes a new mode after one for an error.
     if seed % 4 == 0 {
-        recipe.style.overflows = Some(Overflows { period: 500, steps: 20 });
+        recipe.style.overflows = Some(Overflows { period: 500, steps: 20, skd010: false });
         recipe.style.ip_forms = IpForms::Full;
         recipe.shape.several_modes = false;
     }

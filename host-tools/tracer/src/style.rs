@@ -88,6 +88,8 @@ pub struct Overflows {
     pub period: u64,
     /// How many of the instructions and transfers told of each one swallows. It is at least one.
     pub steps: u32,
+    /// Erratum SKD010: whether a PSB+ right after the OVF takes the place of the OVF's own FUP.
+    pub skd010: bool,
 }
 
 /// Everything that shapes a PT trace, apart from the execution.

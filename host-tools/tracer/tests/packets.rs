@@ -167,7 +167,7 @@ fn timing_packets_follow_the_clock() {
 
 #[test]
 fn an_overflow_keeps_the_last_address_that_got_out() {
-    let overflows = Some(Overflows { period: 1, steps: 2 });
+    let overflows = Some(Overflows { period: 1, steps: 2, skd010: false });
     let mut tracer = started(Style { overflows, seed: 1 << 63, ..Style::default() }, KERNEL);
     run(&mut tracer, &[(0x1000, IndirectJump, 0x2000), (0x2000, IndirectJump, 0x7_0000)]);
     assert_eq!(tracer.fate(), Fate::Lost);

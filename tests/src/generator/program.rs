@@ -9,7 +9,7 @@ use super::assembler::{Assembler, Code};
 use super::functions::{Composer, MOV_CR3};
 use super::styles::pick;
 
-const SPACES: [u64; 3] = [0x1000, 0x7_1234_5000, 0x7_1234_5020];
+const SPACES: [u64; 3] = [0x1000, 0x7_1234_5000, 0x7_1234_6020];
 const KERNEL: bool = false;
 const USER: bool = true;
 

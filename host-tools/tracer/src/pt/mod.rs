@@ -40,6 +40,8 @@ pub struct PtTracer {
     stated_mode: Option<Mode>,
     stated_space: Option<(u64, bool)>,
     stated_vmcs: Option<u64>,
+    /// Whether an overflow may have dropped a MODE.TSX since the last one.
+    transaction_in_doubt: bool,
 
     /// The TSC value at which the next MTC is due.
     mtc_due: u64,
@@ -69,6 +71,7 @@ impl PtTracer {
             stated_mode: None,
             stated_space: None,
             stated_vmcs: None,
+            transaction_in_doubt: false,
             mtc_due: NEVER,
             psb_due: NEVER,
             overflow_due: style.overflows.map_or(NEVER, |overflows| overflows.period),
@@ -135,7 +138,7 @@ impl PtTracer {
     fn mark_transaction(&mut self, instruction: &Instruction, inside: bool) {
         self.in_transaction = inside;
         if self.context_is_traced() {
-            self.writer.packet(Packet::ModeTsx { inside, aborted: false });
+            self.state_transaction();
         }
         if self.on {
             self.writer.address(Packet::Fup, instruction.address);
@@ -214,6 +217,9 @@ impl PtTracer {
         if self.writer.dice.indulges(self.style.bdm70) {
             self.psb();
             self.stated_mode = None;
+        }
+        if self.transaction_in_doubt {
+            self.state_transaction();
         }
         self.state_mode();
         self.writer.address(Packet::TipPge, address);

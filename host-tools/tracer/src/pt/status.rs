@@ -25,7 +25,7 @@ impl PtTracer {
         self.state_vmcs();
         if self.context_is_traced() {
             self.state_cr3();
-            self.writer.packet(Packet::ModeTsx { inside: self.in_transaction, aborted: false });
+            self.state_transaction();
         }
         if self.on {
             self.state_mode();
@@ -58,6 +58,11 @@ impl PtTracer {
         if class == Class::MovCr3 || self.stated_space != Some(space) {
             self.state_cr3();
         }
+    }
+
+    pub(super) fn state_transaction(&mut self) {
+        self.transaction_in_doubt = false;
+        self.writer.packet(Packet::ModeTsx { inside: self.in_transaction, aborted: false });
     }
 
     pub(super) fn state_time(&mut self) {
@@ -118,14 +123,17 @@ impl PtTracer {
         };
         self.writer.flush();
         let misleads = self.writer.loss.take().is_some_and(|loss| loss.misleads());
+        self.transaction_in_doubt |= misleads;
         self.writer.packet(Packet::Ovf);
         self.returns.clear();
         // Hardware is free to follow with a PSB+. Taking that liberty whenever state was lost keeps
         // the rest of the trace decodable.
-        if misleads || self.writer.dice.indulges(Habit::Sometimes) {
-            self.psb();
-        } else if self.on {
+        let restates = misleads || self.writer.dice.indulges(Habit::Sometimes);
+        if self.on && !(restates && overflows.skd010) {
             self.writer.address(Packet::Fup, self.ip);
+        }
+        if restates {
+            self.psb();
         }
         self.overflow_due = self.writer.output.written().saturating_add(overflows.period);
     }

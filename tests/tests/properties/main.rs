@@ -1,0 +1,9 @@
+//! Seeded property tests: the decoder against generated programs whose flow is known.
+
+mod cache;
+mod damage;
+mod flow;
+mod harness;
+mod input;
+mod packets;
+mod time;
