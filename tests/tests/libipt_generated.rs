@@ -22,7 +22,7 @@ fn within_reach_of_libipt(seed: u64) -> Case {
     // It takes no note of the address in BDM70's FUP, against which the TIP.PGE is compressed.
     recipe.style.bdm70 = Habit::Never;
     // It forgets the last address at an overflow, and takes a new mode after one for an error.
-    if seed % 4 == 0 {
+    if seed.is_multiple_of(4) {
         recipe.style.overflows = Some(Overflows { period: 500, steps: 20, skd010: false });
         recipe.style.ip_forms = IpForms::Full;
         recipe.shape.several_modes = false;
