@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use ptrail::cpu::{AddressSpace, Errata};
-use ptrail::flow::{Config, MIN_ARENA, Reason, Recovery};
+use ptrail::flow::{Config, Decoder, MIN_ARENA, Reason, Recovery};
 use ptrail::image::Callback;
 use ptrail::packet::Packet;
 use ptrail_tests::generator::{Executed, Recipe, seeds};
@@ -127,7 +127,10 @@ fn corruption_ends_in_the_same_result_for_every_arena_size() {
         if rng.bool() {
             config.events.errata = Errata::from_bits_truncate(rng.u16(..));
         }
-        let expected = decode_with(ROOMY, &config, &trace[..], code(program));
+        let mut arena = arena(ROOMY);
+        let mut decoder = Decoder::init(&mut arena, &config, &trace[..], code(program)).unwrap();
+        let expected = finish(&mut decoder);
+        assert_same(&finish(&mut decoder.restart(&trace[..])), &expected, "warm");
         for size in [MIN_ARENA, MIN_ARENA + rng.usize(..2000), MIN_ARENA + rng.usize(..20_000)] {
             assert_same(&decode_with(size, &config, &trace[..], code(program)), &expected, size);
         }
