@@ -1,0 +1,67 @@
+//! `ptrail packets`.
+
+use std::ops::ControlFlow;
+
+use ptrail::packet::{Located, Packet};
+
+use crate::input::Input;
+use crate::output::describe::{self, Value};
+use crate::output::{Output, PacketPrinter, ReportFormat};
+use crate::recording::Stream;
+use crate::{Result, decode};
+
+const EXAMPLES: &str = "\
+Examples:
+  ptrail packets trace.pt
+  ptrail packets trace.pt --format json | jq -r .kind | sort | uniq -c";
+
+/// List the packets of a trace
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Packets {
+    /// The output format
+    #[arg(long, default_value = "text")]
+    format: ReportFormat,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Packets {
+    /// Runs the command.
+    pub fn run(&self, out: &mut Output) -> Result {
+        let recording = self.input.open()?;
+        let mut printer = self.format.printer(&recording.symbols);
+        // A break means that the output failed, which the output itself reports.
+        let _ = recording.streams.iter().try_for_each(|stream| {
+            printer.stream(out, stream.source, recording.streams.len() > 1);
+            list(stream, &mut *printer, out)
+        });
+        decode::require_psb(&recording)
+    }
+}
+
+fn list(stream: &Stream, printer: &mut dyn PacketPrinter, out: &mut Output) -> ControlFlow<()> {
+    let mut last_ip = 0;
+    for Located { offset, packet, .. } in decode::packets(stream) {
+        match &packet {
+            Ok(packet) => describe::packet(packet, last_ip, |name, fields| {
+                printer.packet(out, offset, name, fields);
+            }),
+            Err(error) => printer.packet(
+                out,
+                offset,
+                "error",
+                &[("message", Value::Text(&error.to_string()))],
+            ),
+        }
+        last_ip = match packet {
+            Ok(Packet::Tip(ip) | Packet::TipPge(ip) | Packet::TipPgd(ip) | Packet::Fup(ip)) => {
+                ip.expand(last_ip).unwrap_or(last_ip)
+            }
+            Ok(Packet::Psb) => 0,
+            _ => last_ip,
+        };
+        out.spill()?;
+    }
+    ControlFlow::Continue(())
+}

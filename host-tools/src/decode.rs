@@ -1,0 +1,93 @@
+//! Runs the core's decoders over a recording, and finds the cause when nothing comes of it.
+
+use std::ops::ControlFlow;
+
+use ptrail::Budget;
+use ptrail::event::Event;
+use ptrail::flow::{self, Block, Detail, Gap, Reason, Sink};
+use ptrail::image::{Section, Sections};
+use ptrail::packet;
+
+use crate::recording::{Recording, Stream};
+use crate::{Error, Result};
+
+/// Decodes the streams of a recording, and keeps track of whether that gave anything.
+#[derive(Debug)]
+pub struct Decoding<'a> {
+    recording: &'a Recording,
+    sections: Vec<Section<'a>>,
+    outcome: Outcome,
+}
+
+#[derive(Debug, Default)]
+struct Outcome {
+    proven: bool,
+    first_missing_code: Option<u64>,
+    first_gap: Option<Gap>,
+}
+
+impl<'a> Decoding<'a> {
+    /// Prepares to decode with the code of `recording`.
+    pub fn new(recording: &'a Recording) -> Self {
+        Self { recording, sections: recording.image.sections(), outcome: Outcome::default() }
+    }
+
+    /// Delivers the flow of `stream` to `sink`, up to the end or until the sink breaks.
+    pub fn run(&mut self, stream: &Stream, sink: &mut impl Sink) {
+        // The cache's index is cleared at the start, so a short trace is faster with a small one.
+        let blocks = stream.bytes.len().clamp(1 << 12, 1 << 19);
+        let mut arena = Box::new_uninit_slice(flow::arena_size(blocks));
+        let code = Sections::new(&self.sections);
+        flow::Decoder::init(&mut arena, &stream.config, stream.trace(), code)
+            .expect("`arena_size` gives no less than the minimum")
+            .run(&mut Watch { sink, outcome: &mut self.outcome }, &mut Budget::unlimited());
+    }
+
+    /// Succeeds if any instruction was proven, and otherwise gives the likeliest cause.
+    pub fn verdict(self) -> Result {
+        if self.outcome.proven {
+            return Ok(());
+        }
+        require_psb(self.recording)?;
+        let Outcome { first_missing_code, first_gap, .. } = self.outcome;
+        let cause = first_missing_code.map(Error::NoCode).or(first_gap.map(Error::OnlyGaps));
+        Err(cause.unwrap_or(Error::NothingRan))
+    }
+}
+
+/// The packets of `stream`.
+pub fn packets(stream: &Stream) -> impl Iterator<Item = packet::Located> {
+    packet::Decoder::new(stream.trace(), stream.config.events.errata)
+}
+
+/// Succeeds if some stream has a point at which decoding can begin.
+pub fn require_psb(recording: &Recording) -> Result {
+    let mut packets = recording.streams.iter().flat_map(packets);
+    packets.any(|at| at.packet == Ok(packet::Packet::Psb)).then_some(()).ok_or(Error::NoPsb)
+}
+
+/// Notes the outcome on the way to a sink.
+struct Watch<'a, S> {
+    sink: &'a mut S,
+    outcome: &'a mut Outcome,
+}
+
+impl<S: Sink> Sink for Watch<'_, S> {
+    #[inline]
+    fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
+        self.outcome.proven |= !block.inferred;
+        self.sink.block(block, detail)
+    }
+
+    fn event(&mut self, event: &Event) -> ControlFlow<()> {
+        self.sink.event(event)
+    }
+
+    fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {
+        self.outcome.first_gap.get_or_insert(*gap);
+        if let Reason::MissingCode { address } = gap.reason {
+            self.outcome.first_missing_code.get_or_insert(address);
+        }
+        self.sink.gap(gap)
+    }
+}

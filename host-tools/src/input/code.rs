@@ -1,0 +1,106 @@
+//! The flags that supply code.
+//!
+//! A path may itself hold `:` and `@`. So the numbers are taken off from the right, and text that
+//! names an existing file is not taken apart any further.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+
+use super::values::number;
+use super::{Files, elf};
+use crate::Error;
+use crate::recording::{Mapping, Recording};
+
+/// The flags that supply code.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Code")]
+pub struct CodeFlags {
+    /// Code and symbols from an ELF file, whose first segment was mapped at BASE
+    #[arg(long, value_name = "FILE[@BASE]")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(ElfFile::parse))]
+    pub elf: Vec<ElfFile>,
+    /// Raw code, or SIZE bytes of it at OFFSET, that was mapped at ADDRESS
+    #[arg(long, value_name = "FILE[:OFFSET:SIZE]@ADDRESS")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(CodeFile::parse))]
+    pub code: Vec<CodeFile>,
+}
+
+impl CodeFlags {
+    /// Lays the ELF files over the recording's own code, and the raw code over both.
+    pub fn apply(&self, recording: &mut Recording, files: &mut Files) -> crate::Result {
+        for ElfFile { path, base } in &self.elf {
+            let elf = elf::read(&files.read(path)?, *base);
+            let elf = elf.map_err(|cause| Error::file(path, cause))?;
+            recording.image.mappings.extend(elf.mappings);
+            recording.symbols.extend(elf.symbols);
+        }
+        for file in &self.code {
+            recording.image.mappings.push(file.load(files)?);
+        }
+        Ok(())
+    }
+}
+
+/// The value of `--elf`.
+#[derive(Clone, Debug)]
+pub struct ElfFile {
+    /// The file.
+    pub path: PathBuf,
+    /// Where its first segment was mapped, if not where it was linked.
+    pub base: Option<u64>,
+}
+
+impl ElfFile {
+    fn parse(text: OsString) -> Result<Self, String> {
+        Ok(match split_number(&text, b'@').filter(|_| !Path::new(&text).exists()) {
+            Some((path, base)) => Self { path: path.into(), base: Some(number(base)?) },
+            None => Self { path: text.into(), base: None },
+        })
+    }
+}
+
+/// The value of `--code`.
+#[derive(Clone, Debug)]
+pub struct CodeFile {
+    path: PathBuf,
+    offset_and_size: Option<(usize, usize)>,
+    address: u64,
+}
+
+impl CodeFile {
+    fn parse(text: OsString) -> Result<Self, String> {
+        let (file, address) = split_number(&text, b'@')
+            .ok_or("expected @ADDRESS, in decimal or 0x hex, at the end")?;
+        let address = number(address)?;
+        let Some((rest, size)) = split_number(file, b':').filter(|_| !Path::new(file).exists())
+        else {
+            return Ok(Self { path: file.into(), offset_and_size: None, address });
+        };
+        let (path, offset) = split_number(rest, b':').ok_or("expected both :OFFSET and :SIZE")?;
+        let offset_and_size = Some((number(offset)?, number(size)?));
+        Ok(Self { path: path.into(), offset_and_size, address })
+    }
+
+    fn load(&self, files: &mut Files) -> crate::Result<Mapping> {
+        let bytes = files.read(&self.path)?;
+        let length = bytes.len();
+        let (offset, size) = self.offset_and_size.unwrap_or((0, length));
+        let end = offset.checked_add(size).filter(|&end| end <= length).ok_or_else(|| {
+            let cause = format!("{size:#x} bytes at {offset:#x} pass the file's end, {length:#x}");
+            Error::file(&self.path, cause)
+        })?;
+        Ok(Mapping::new(self.address, bytes.slice(offset..end)))
+    }
+}
+
+/// Splits at the last `separator`, an ASCII character, if a digit follows it.
+fn split_number(text: &OsStr, separator: u8) -> Option<(&OsStr, &str)> {
+    let bytes = text.as_encoded_bytes();
+    let (head, tail) = bytes.split_at(bytes.iter().rposition(|&byte| byte == separator)?);
+    let tail = str::from_utf8(tail).ok()?.get(1..)?;
+    // SAFETY: an `OsStr` may be cut just before valid, non-empty UTF-8, which the tail is.
+    let head = unsafe { OsStr::from_encoded_bytes_unchecked(head) };
+    tail.starts_with(|first: char| first.is_ascii_digit()).then_some((head, tail))
+}

@@ -1,0 +1,5 @@
+//! The `ptrail` command.
+
+fn main() -> std::process::ExitCode {
+    ptrail_tools::command::main()
+}

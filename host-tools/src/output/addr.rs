@@ -1,0 +1,45 @@
+//! The `addr` format: proven addresses and nothing else.
+
+use ptrail::event::Event;
+use ptrail::flow::{Block, Detail, Gap};
+use ptrail::view::Branch;
+
+use super::{Append, Output, Printer};
+use crate::recording::Source;
+
+/// Prints addresses. All else that must be said goes to the notes.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Addr {}
+
+impl Printer for Addr {
+    fn stream(&mut self, out: &mut Output, source: Option<Source>, one_of_several: bool) {
+        if let (Some(source), true) = (source, one_of_several) {
+            out.note(format_args!("the addresses of {source} follow"));
+        }
+    }
+
+    fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
+        if !block.inferred {
+            for instruction in detail.instructions {
+                out.buffer.hex(instruction.ip).push(b'\n');
+            }
+        }
+    }
+
+    fn branch(&mut self, out: &mut Output, branch: &Branch, _: Option<u64>) {
+        if !branch.inferred {
+            out.buffer.hex(branch.from);
+            if let Some(to) = branch.to {
+                out.buffer.text(" ").hex(to);
+            }
+            out.buffer.push(b'\n');
+        }
+    }
+
+    fn event(&mut self, _: &mut Output, _: &Event) {}
+
+    fn gap(&mut self, out: &mut Output, gap: &Gap) {
+        out.note(format_args!("gap: {gap}"));
+    }
+}

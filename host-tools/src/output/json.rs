@@ -1,0 +1,153 @@
+//! The `json` format: one object a line.
+//!
+//! Addresses and bit patterns are `"0x…"` strings, because many readers round numbers to 53 bits.
+
+use ptrail::event::Event;
+use ptrail::flow::{Block, Detail, Gap};
+use ptrail::view::Branch;
+
+use super::describe::Value::{Absent, Address, Count, Flag, Hex, Text};
+use super::describe::{self, Field};
+use super::listing::Rendered;
+use super::{Append, Listing, Output, PacketPrinter, Printer};
+use crate::recording::{Source, Symbols};
+
+/// Prints an object for each instruction, branch, packet, event and gap.
+pub struct Json<'a> {
+    listing: Listing<'a>,
+    source: Option<Source>,
+    instructions: Rendered<(u64, usize)>,
+    branches: Rendered<(u64, Option<u64>, u8)>,
+    /// The end of each line of the present block.
+    end: Vec<u8>,
+}
+
+impl<'a> Json<'a> {
+    /// A printer of the code in `listing`.
+    pub fn new(listing: Listing<'a>) -> Self {
+        let (instructions, branches, end) = Default::default();
+        Self { listing, source: None, instructions, branches, end }
+    }
+}
+
+fn begin<'l>(line: &'l mut Vec<u8>, kind: &str) -> &'l mut Vec<u8> {
+    line.text("{\"type\":\"").text(kind).text("\"")
+}
+
+#[inline]
+fn members(line: &mut Vec<u8>, fields: &[Field<'_>]) {
+    for &(key, value) in fields.iter().filter(|(_, value)| *value != Absent) {
+        line.text(",\"").text(key).text("\":");
+        match value {
+            Absent => {}
+            Flag(flag) => _ = line.text(if flag { "true" } else { "false" }),
+            Count(count) => _ = line.decimal(count),
+            Hex(bits) | Address(bits) => _ = line.text("\"0x").hex(bits).text("\""),
+            Text(text) => serde_json::to_writer(&mut *line, text).expect("any text is valid"),
+        }
+    }
+}
+
+/// The symbol of `address` and the offset into it, under these two keys.
+fn location(line: &mut Vec<u8>, keys: [&'static str; 2], symbols: &Symbols, address: Option<u64>) {
+    if let Some(at) = address.and_then(|address| symbols.locate(address)) {
+        members(line, &[(keys[0], Text(at.name)), (keys[1], Count(at.offset))]);
+    }
+}
+
+#[inline]
+fn marks(line: &mut Vec<u8>, speculative: bool, inferred: bool) {
+    for (key, _) in [("speculative", speculative), ("inferred", inferred)].iter().filter(|m| m.1) {
+        members(line, &[(key, Flag(true))]);
+    }
+}
+
+#[inline]
+fn end(line: &mut Vec<u8>, source: Option<Source>, time: Option<u64>) {
+    if let Some(time) = time {
+        line.text(",\"time\":").decimal(time);
+    }
+    match source {
+        Some(Source::Cpu(number)) => line.text(",\"core\":").decimal(number.into()),
+        Some(Source::Thread(id)) => line.text(",\"tid\":").decimal(id.into()),
+        None => line,
+    }
+    .text("}\n");
+}
+
+impl Printer for Json<'_> {
+    fn stream(&mut self, _: &mut Output, source: Option<Source>, _: bool) {
+        self.source = source;
+    }
+
+    fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
+        let context = self.listing.context(detail.space, block.mode);
+        self.end.clear();
+        marks(&mut self.end, block.speculative, block.inferred);
+        end(&mut self.end, self.source, detail.time);
+        for at in detail.instructions {
+            out.buffer.extend_from_slice(self.instructions.get((at.ip, context), |line| {
+                let text = self.listing.disassemble(&at, detail.space, block.mode);
+                let fields = [
+                    ("ip", Address(at.ip)),
+                    ("length", Count(at.length.into())),
+                    ("class", Text(describe::class(at.class))),
+                    ("text", Text(&text)),
+                ];
+                members(begin(line, "instruction"), &fields);
+                location(line, ["symbol", "symbol_offset"], self.listing.symbols, Some(at.ip));
+            }));
+            out.buffer.extend_from_slice(&self.end);
+        }
+    }
+
+    fn branch(&mut self, out: &mut Output, branch: &Branch, time: Option<u64>) {
+        let Branch { from, to, class, speculative, inferred } = *branch;
+        out.buffer.extend_from_slice(self.branches.get((from, to, class as u8), |line| {
+            let fields = [
+                ("from", Address(from)),
+                ("to", describe::address(to)),
+                ("class", Text(describe::class(class))),
+            ];
+            members(begin(line, "branch"), &fields);
+            location(line, ["from_symbol", "from_offset"], self.listing.symbols, Some(from));
+            location(line, ["to_symbol", "to_offset"], self.listing.symbols, to);
+        }));
+        marks(&mut out.buffer, speculative, inferred);
+        end(&mut out.buffer, self.source, time);
+    }
+
+    fn event(&mut self, out: &mut Output, event: &Event) {
+        let line = begin(&mut out.buffer, "event");
+        describe::event(&event.kind, |name, fields| {
+            members(line, &[("kind", Text(name)), ("ip", describe::address(event.ip))]);
+            members(line, fields);
+        });
+        let status = if event.status { Flag(true) } else { Absent };
+        members(line, &[("status", status), ("offset", Count(event.offset))]);
+        end(line, self.source, event.time);
+    }
+
+    fn gap(&mut self, out: &mut Output, gap: &Gap) {
+        let line = begin(&mut out.buffer, "gap");
+        describe::reason(&gap.reason, |name, fields| {
+            members(line, &[("reason", Text(name)), ("message", Text(&gap.reason.to_string()))]);
+            members(line, fields);
+        });
+        let ip = describe::address(gap.ip);
+        members(
+            line,
+            &[("ip", ip), ("offset", Count(gap.offset)), ("skipped", Count(gap.skipped))],
+        );
+        end(line, self.source, gap.time);
+    }
+}
+
+impl PacketPrinter for Json<'_> {
+    fn packet(&mut self, out: &mut Output, offset: u64, name: &str, fields: &[Field<'_>]) {
+        let line = begin(&mut out.buffer, "packet");
+        line.text(",\"offset\":").decimal(offset).text(",\"kind\":\"").text(name).text("\"");
+        members(line, fields);
+        end(line, self.source, None);
+    }
+}

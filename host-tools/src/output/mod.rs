@@ -1,0 +1,104 @@
+//! The output formats, each written once for all commands.
+//!
+//! [`describe`] turns packets and events into names and fields, so that a format knows how to show
+//! a field and nothing of what there is to show.
+
+mod addr;
+pub mod describe;
+mod json;
+mod listing;
+mod text;
+mod writer;
+
+use ptrail::event::Event;
+use ptrail::flow::{Block, Detail, Gap};
+use ptrail::view::Branch;
+
+pub use addr::Addr;
+pub use json::Json;
+pub use listing::Listing;
+pub use text::Text;
+pub use writer::{Append, Output};
+
+use crate::recording::{Source, Symbols};
+use describe::Field;
+
+/// A format for the flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Symbols and disassembly, with events and gaps in their place
+    Text,
+    /// Proven addresses alone, in hex; gaps go to standard error
+    Addr,
+    /// JSON Lines
+    Json,
+}
+
+/// A format for what is no list of addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ReportFormat {
+    /// For people
+    Text,
+    /// For programs
+    Json,
+}
+
+/// Shows the flow in one format.
+pub trait Printer {
+    /// What follows is from the stream of `source`, which may be `one_of_several`.
+    fn stream(&mut self, out: &mut Output, source: Option<Source>, one_of_several: bool);
+
+    /// Shows each instruction of a block.
+    fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>);
+
+    /// Shows a taken branch.
+    fn branch(&mut self, out: &mut Output, branch: &Branch, time: Option<u64>);
+
+    /// Shows an event, or leaves it out.
+    fn event(&mut self, out: &mut Output, event: &Event);
+
+    /// Shows a gap.
+    fn gap(&mut self, out: &mut Output, gap: &Gap);
+}
+
+/// Shows packets too.
+pub trait PacketPrinter: Printer {
+    /// Shows what lies at `offset` in the trace.
+    fn packet(&mut self, out: &mut Output, offset: u64, name: &str, fields: &[Field<'_>]);
+}
+
+impl Format {
+    /// The printer of this format. Text has times only with `timestamps`.
+    pub fn printer<'a>(self, listing: Listing<'a>, timestamps: bool) -> Box<dyn Printer + 'a> {
+        match self {
+            Self::Text => Box::new(Text::new(listing, timestamps)),
+            Self::Addr => Box::new(Addr::default()),
+            Self::Json => Box::new(Json::new(listing)),
+        }
+    }
+}
+
+impl ReportFormat {
+    /// The packet printer of this format.
+    pub fn printer<'a>(self, symbols: &'a Symbols) -> Box<dyn PacketPrinter + 'a> {
+        let listing = Listing::new(&[], symbols);
+        match self {
+            Self::Text => Box::new(Text::new(listing, false)),
+            Self::Json => Box::new(Json::new(listing)),
+        }
+    }
+}
+
+/// `text` with escapes in place of the characters that would steer a terminal, break a line or
+/// reorder it.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}

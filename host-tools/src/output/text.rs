@@ -1,0 +1,161 @@
+//! The `text` format, for people.
+
+use ptrail::event::{Event, Kind};
+use ptrail::flow::{Block, Detail, Gap};
+use ptrail::view::Branch;
+
+use super::describe::{self, Field, Value};
+use super::listing::Rendered;
+use super::writer::hex_digits;
+use super::{Append, Listing, Output, PacketPrinter, Printer};
+use crate::recording::{Source, Symbols};
+
+/// The least widths of the columns.
+const ADDRESS_WIDTH: usize = 12;
+const SYMBOL_WIDTH: usize = 24;
+const TIME_WIDTH: usize = 16;
+const OFFSET_WIDTH: usize = 8;
+
+/// Prints a line for each instruction, branch, packet or gap, and for events worth seeing.
+pub struct Text<'a> {
+    listing: Listing<'a>,
+    timestamps: bool,
+    instructions: Rendered<(u64, usize)>,
+    branches: Rendered<(u64, Option<u64>, u8)>,
+    events: Rendered<u64>,
+}
+
+impl<'a> Text<'a> {
+    /// With `timestamps`, each line begins with the TSC.
+    pub fn new(listing: Listing<'a>, timestamps: bool) -> Self {
+        let (instructions, branches, events) = Default::default();
+        Self { listing, timestamps, instructions, branches, events }
+    }
+
+    #[inline]
+    fn begin<'l>(&self, line: &'l mut Vec<u8>, time: Option<u64>) -> &'l mut Vec<u8> {
+        if self.timestamps {
+            let mut digits = itoa::Buffer::new();
+            let time = time.map_or("-", |time| digits.format(time));
+            line.spaces(TIME_WIDTH.saturating_sub(time.len())).text(time).text("  ");
+        }
+        line
+    }
+
+    /// Whether the event tells a reader of the flow anything. JSON has them all.
+    fn is_worth_seeing(&self, event: &Event) -> bool {
+        match event.kind {
+            Kind::Sync { .. } | Kind::Tick => false,
+            Kind::CoreRatio(_) | Kind::ClockStep { .. } | Kind::ClockUnknown => self.timestamps,
+            Kind::Mode(mode) => !event.status || mode != Default::default(),
+            Kind::Transaction(_) => !event.status,
+            _ => true,
+        }
+    }
+
+    fn fields(&mut self, line: &mut Vec<u8>, fields: &[Field<'_>]) {
+        for &(key, value) in fields {
+            if matches!(value, Value::Absent | Value::Flag(false)) {
+                continue;
+            }
+            line.text(" ").text(key);
+            match value {
+                Value::Absent | Value::Flag(_) => {}
+                Value::Count(count) => _ = line.text("=").decimal(count),
+                Value::Hex(bits) => _ = line.text("=0x").hex(bits),
+                Value::Text(text) => _ = line.text("=").text(text),
+                Value::Address(address) => {
+                    line.text("=").extend_from_slice(self.events.get(address, |text| {
+                        reference(text.text("0x").hex(address), self.listing.symbols, address);
+                    }));
+                }
+            }
+        }
+    }
+}
+
+/// The address column, and the symbol column if there are any symbols.
+fn place(line: &mut Vec<u8>, symbols: &Symbols, address: u64) {
+    line.spaces(ADDRESS_WIDTH.saturating_sub(hex_digits(address))).hex(address).text("  ");
+    if !symbols.as_slice().is_empty() {
+        let name = symbols.locate(address).map(|at| at.to_string()).unwrap_or_default();
+        line.display(format_args!("{name:SYMBOL_WIDTH$}  "));
+    }
+}
+
+/// The name of an address that was just written, if it has one.
+fn reference(line: &mut Vec<u8>, symbols: &Symbols, address: u64) {
+    if let Some(location) = symbols.locate(address) {
+        line.text(" <").display(location).text(">");
+    }
+}
+
+const fn line_end(speculative: bool, inferred: bool) -> &'static str {
+    match (speculative, inferred) {
+        (false, false) => "\n",
+        (true, false) => "  ; speculative\n",
+        (false, true) => "  ; inferred\n",
+        (true, true) => "  ; speculative, inferred\n",
+    }
+}
+
+impl Printer for Text<'_> {
+    fn stream(&mut self, out: &mut Output, source: Option<Source>, one_of_several: bool) {
+        if let (Some(source), true) = (source, one_of_several) {
+            out.buffer.text("== ").display(source).text(" ==\n");
+        }
+    }
+
+    fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
+        let context = self.listing.context(detail.space, block.mode);
+        let end = line_end(block.speculative, block.inferred);
+        for instruction in detail.instructions {
+            let line = self.begin(&mut out.buffer, detail.time);
+            line.extend_from_slice(self.instructions.get((instruction.ip, context), |line| {
+                place(line, self.listing.symbols, instruction.ip);
+                line.text(&self.listing.disassemble(&instruction, detail.space, block.mode));
+                if let Some(target) = instruction.target {
+                    reference(line, self.listing.symbols, target);
+                }
+            }));
+            line.text(end);
+        }
+    }
+
+    fn branch(&mut self, out: &mut Output, branch: &Branch, time: Option<u64>) {
+        let line = self.begin(&mut out.buffer, time);
+        let key = (branch.from, branch.to, branch.class as u8);
+        line.extend_from_slice(self.branches.get(key, |line| {
+            place(line, self.listing.symbols, branch.from);
+            line.display(format_args!("{:13} -> ", describe::class(branch.class)));
+            match branch.to {
+                Some(to) => reference(line.hex(to), self.listing.symbols, to),
+                None => line.push(b'?'),
+            }
+        }));
+        line.text(line_end(branch.speculative, branch.inferred));
+    }
+
+    fn event(&mut self, out: &mut Output, event: &Event) {
+        if self.is_worth_seeing(event) {
+            let line = self.begin(&mut out.buffer, event.time);
+            describe::event(&event.kind, |name, fields| {
+                self.fields(line.text("[").text(name), &[("ip", describe::address(event.ip))]);
+                self.fields(line, fields);
+            });
+            line.text("]\n");
+        }
+    }
+
+    fn gap(&mut self, out: &mut Output, gap: &Gap) {
+        self.begin(&mut out.buffer, gap.time).text("[gap: ").display(gap).text("]\n");
+    }
+}
+
+impl PacketPrinter for Text<'_> {
+    fn packet(&mut self, out: &mut Output, offset: u64, name: &str, fields: &[Field<'_>]) {
+        let line = out.buffer.spaces(OFFSET_WIDTH.saturating_sub(hex_digits(offset)));
+        self.fields(line.hex(offset).text("  ").text(name), fields);
+        line.push(b'\n');
+    }
+}

@@ -1,0 +1,125 @@
+//! Buffered output, with the few conversions that have to be fast.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+
+use crate::{Error, Result};
+
+/// How much is gathered for one write: what a pipe holds.
+const CHUNK: usize = 64 << 10;
+
+/// Where a command's results and notes go.
+///
+/// Formats append to [`buffer`](Self::buffer), which cannot fail. A failure to write is kept until
+/// [`finish`](Self::finish), and meanwhile [`spill`](Self::spill) says to stop.
+pub struct Output<'a> {
+    /// The results that are not yet written.
+    pub buffer: Vec<u8>,
+    results: &'a mut dyn Write,
+    notes: &'a mut dyn Write,
+    failure: Option<io::Error>,
+}
+
+impl<'a> Output<'a> {
+    /// Output to what stands for standard output and standard error.
+    pub fn new(results: &'a mut dyn Write, notes: &'a mut dyn Write) -> Self {
+        Self { buffer: Vec::with_capacity(2 * CHUNK), results, notes, failure: None }
+    }
+
+    /// Writes the buffer out if it is full, and breaks if there is no use in going on.
+    #[inline]
+    pub fn spill(&mut self) -> ControlFlow<()> {
+        if self.buffer.len() >= CHUNK {
+            self.flush();
+        }
+        if self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    /// Writes a line to the notes, after the results so far.
+    pub fn note(&mut self, note: fmt::Arguments<'_>) {
+        self.flush();
+        if self.failure.is_none() {
+            // The results are still wanted when the notes cannot be delivered.
+            let _ = self.notes.write_all(format!("ptrail: {note}\n").as_bytes());
+        }
+    }
+
+    /// Writes what is left, and gives the first failure.
+    pub fn finish(mut self) -> Result {
+        self.flush();
+        self.failure.map_or(Ok(()), |error| Err(Error::Output(error)))
+    }
+
+    fn flush(&mut self) {
+        if self.failure.is_none() {
+            let written = self.results.write_all(&self.buffer);
+            self.failure = written.and_then(|()| self.results.flush()).err();
+        }
+        self.buffer.clear();
+    }
+}
+
+/// Appends to a buffer. `std::fmt` is many times slower than these.
+pub trait Append {
+    /// Text as it is.
+    fn text(&mut self, text: &str) -> &mut Self;
+    /// Lower-case hex, with no prefix or padding.
+    fn hex(&mut self, value: u64) -> &mut Self;
+    /// Decimal.
+    fn decimal(&mut self, value: u64) -> &mut Self;
+    /// This many spaces.
+    fn spaces(&mut self, count: usize) -> &mut Self;
+    /// Anything else.
+    fn display(&mut self, value: impl fmt::Display) -> &mut Self;
+}
+
+/// How many digits [`Append::hex`] writes.
+#[inline]
+pub(super) fn hex_digits(value: u64) -> usize {
+    (value | 1).ilog2() as usize / 4 + 1
+}
+
+/// The two hex digits of each byte.
+static HEX: [[u8; 2]; 256] = {
+    let (digits, mut table, mut byte) = (b"0123456789abcdef", [[0; 2]; 256], 0);
+    while byte < 256 {
+        table[byte] = [digits[byte >> 4], digits[byte & 0xf]];
+        byte += 1;
+    }
+    table
+};
+
+impl Append for Vec<u8> {
+    #[inline]
+    fn text(&mut self, text: &str) -> &mut Self {
+        self.extend_from_slice(text.as_bytes());
+        self
+    }
+
+    #[inline]
+    fn hex(&mut self, value: u64) -> &mut Self {
+        // Writing all sixteen digits and dropping the excess avoids a copy of variable length.
+        let (digits, start) = (hex_digits(value), self.len());
+        let pairs = (value << (64 - 4 * digits)).to_be_bytes().map(|byte| HEX[usize::from(byte)]);
+        self.extend_from_slice(pairs.as_flattened());
+        self.truncate(start + digits);
+        self
+    }
+
+    #[inline]
+    fn decimal(&mut self, value: u64) -> &mut Self {
+        self.text(itoa::Buffer::new().format(value))
+    }
+
+    #[inline]
+    fn spaces(&mut self, count: usize) -> &mut Self {
+        self.resize(self.len() + count, b' ');
+        self
+    }
+
+    fn display(&mut self, value: impl fmt::Display) -> &mut Self {
+        write!(self, "{value}").expect("writing to memory cannot fail");
+        self
+    }
+}
