@@ -18,6 +18,8 @@ mod budget;
 pub use budget::Budget;
 
 pub mod buffer;
+#[cfg(feature = "capture")]
+pub mod capture;
 pub mod cpu;
 pub mod event;
 pub mod flow;

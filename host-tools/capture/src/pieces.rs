@@ -1,0 +1,104 @@
+//! A trace that is in pieces, of which some may be missing.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::task::Poll;
+
+use ptrail::buffer::{Ending, Fault, Stall, Trace};
+
+/// The fault of trace that a capture does not have: it was left out, or its record is lost. No
+/// trace memory is at this address.
+pub const NOT_CAPTURED: Fault = Fault::Unreadable { address: u64::MAX };
+
+#[derive(Clone, Debug)]
+struct Piece<'a> {
+    offsets: Range<u64>,
+    bytes: Result<Cow<'a, [u8]>, Fault>,
+}
+
+/// A trace, oldest byte first, in pieces and holes.
+#[derive(Clone, Debug, Default)]
+pub struct Pieces<'a> {
+    pieces: Vec<Piece<'a>>,
+    current: usize,
+    /// Whether older trace was overwritten.
+    pub wrapped: bool,
+    /// Why the trace ends.
+    pub ending: Ending,
+}
+
+impl<'a> Pieces<'a> {
+    /// The trace made of `parts`, such as the older and the newer half of a ring.
+    pub fn new(parts: impl IntoIterator<Item = &'a [u8]>, wrapped: bool) -> Self {
+        let mut trace = Self { wrapped, ..Self::default() };
+        parts.into_iter().for_each(|part| trace.push(part));
+        trace
+    }
+
+    /// Adds bytes at the end.
+    pub fn push(&mut self, bytes: impl Into<Cow<'a, [u8]>>) {
+        let (start, bytes) = (self.end(), bytes.into());
+        if !bytes.is_empty() {
+            let offsets = start..start + bytes.len() as u64;
+            self.pieces.push(Piece { offsets, bytes: Ok(bytes) });
+        }
+    }
+
+    /// Adds a hole from the end up to the offset `end`, if that lies beyond it.
+    pub fn skip_to(&mut self, end: u64, fault: Fault) {
+        let start = self.end();
+        match self.pieces.last_mut() {
+            Some(last) if last.bytes == Err(fault) => last.offsets.end = last.offsets.end.max(end),
+            _ if end <= start => {}
+            _ => self.pieces.push(Piece { offsets: start..end, bytes: Err(fault) }),
+        }
+    }
+
+    /// The offset just past the newest byte.
+    pub fn end(&self) -> u64 {
+        self.pieces.last().map_or(0, |piece| piece.offsets.end)
+    }
+
+    /// The offsets of each piece, with its bytes or the reason why there are none.
+    pub fn iter(&self) -> impl Iterator<Item = (Range<u64>, Result<&[u8], Fault>)> {
+        self.pieces
+            .iter()
+            .map(|piece| (piece.offsets.clone(), piece.bytes.as_deref().map_err(|f| *f)))
+    }
+
+    /// The same trace, without a copy of its bytes.
+    pub fn borrowed(&self) -> Pieces<'_> {
+        let piece = |(offsets, bytes): (_, Result<_, _>)| Piece {
+            offsets,
+            bytes: bytes.map(Cow::Borrowed),
+        };
+        Pieces { pieces: self.iter().map(piece).collect(), ..*self }
+    }
+}
+
+impl Trace for Pieces<'_> {
+    fn size(&mut self) -> Poll<u64> {
+        Poll::Ready(self.end())
+    }
+
+    fn seek(&mut self, offset: u64) -> Result<u64, Stall> {
+        self.current = self.pieces.partition_point(|piece| piece.offsets.end <= offset);
+        let piece = self.pieces.get(self.current).ok_or(Stall::End(self.ending))?;
+        match piece.bytes {
+            Ok(_) => Ok(piece.offsets.start),
+            Err(fault) => Err(Stall::Lost { fault, resume: piece.offsets.end }),
+        }
+    }
+
+    #[inline]
+    fn segment(&self) -> &[u8] {
+        self.pieces
+            .get(self.current)
+            .and_then(|piece| piece.bytes.as_deref().ok())
+            .unwrap_or_default()
+    }
+
+    fn wrapped(&self) -> bool {
+        self.wrapped
+    }
+}
