@@ -25,11 +25,17 @@
 #![forbid(unsafe_code)]
 
 mod capture;
+mod console;
 mod index;
 mod pieces;
+mod read;
+mod replay;
 mod timeline;
 mod write;
 
 pub use capture::{Capture, Traced};
+pub use console::{Dump, Log};
 pub use pieces::{NOT_CAPTURED, Pieces};
+pub use read::{LARGEST_STREAM, Loaded, Loss};
+pub use replay::{Observer, replay};
 pub use timeline::{Moment, Timeline};

@@ -44,6 +44,16 @@ impl<'a> Pieces<'a> {
         }
     }
 
+    /// Adds a copy of `bytes` to the last piece, because a decoder is faster on few pieces.
+    pub fn append(&mut self, bytes: &[u8]) {
+        if let Some(Piece { offsets, bytes: Ok(last) }) = self.pieces.last_mut() {
+            last.to_mut().extend(bytes);
+            offsets.end += bytes.len() as u64;
+        } else {
+            self.push(bytes.to_vec());
+        }
+    }
+
     /// Adds a hole from the end up to the offset `end`, if that lies beyond it.
     pub fn skip_to(&mut self, end: u64, fault: Fault) {
         let start = self.end();
@@ -61,9 +71,51 @@ impl<'a> Pieces<'a> {
 
     /// The offsets of each piece, with its bytes or the reason why there are none.
     pub fn iter(&self) -> impl Iterator<Item = (Range<u64>, Result<&[u8], Fault>)> {
-        self.pieces
-            .iter()
-            .map(|piece| (piece.offsets.clone(), piece.bytes.as_deref().map_err(|f| *f)))
+        self.within(0..u64::MAX)
+    }
+
+    /// How many bytes there are outside the holes.
+    pub fn held(&self) -> usize {
+        self.iter().map(|(_, bytes)| bytes.map_or(0, <[u8]>::len)).sum()
+    }
+
+    /// The pieces that meet `offsets`, cut down to them.
+    pub fn within(
+        &self,
+        offsets: Range<u64>,
+    ) -> impl Iterator<Item = (Range<u64>, Result<&[u8], Fault>)> {
+        let first = self.pieces.partition_point(|piece| piece.offsets.end <= offsets.start);
+        self.pieces[first..].iter().map_while(move |Piece { offsets: own, bytes }| {
+            let part = own.start.max(offsets.start)..own.end.min(offsets.end);
+            let place = |offset: u64| (offset - own.start) as usize;
+            (!part.is_empty()).then(|| match bytes {
+                Ok(bytes) => (part.clone(), Ok(&bytes[place(part.start)..place(part.end)])),
+                Err(fault) => (part, Err(*fault)),
+            })
+        })
+    }
+
+    /// A copy that has only what lies in `kept`, which is in order.
+    pub(crate) fn only(&self, kept: &[Range<u64>]) -> Pieces<'static> {
+        let mut copy = Pieces { pieces: Vec::new(), ..*self };
+        for (offsets, bytes) in kept.iter().flat_map(|offsets| self.within(offsets.clone())) {
+            copy.skip_to(offsets.start, NOT_CAPTURED);
+            match bytes {
+                Ok(bytes) => copy.append(bytes),
+                Err(fault) => copy.skip_to(offsets.end, fault),
+            }
+        }
+        copy.skip_to(self.end(), NOT_CAPTURED);
+        copy
+    }
+
+    /// The same trace, owning its bytes.
+    pub fn into_owned(self) -> Pieces<'static> {
+        let own = |Piece { offsets, bytes }: Piece<'_>| Piece {
+            offsets,
+            bytes: bytes.map(|bytes| bytes.into_owned().into()),
+        };
+        Pieces { pieces: self.pieces.into_iter().map(own).collect(), ..self }
     }
 
     /// The same trace, without a copy of its bytes.

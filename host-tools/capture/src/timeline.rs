@@ -110,7 +110,7 @@ impl<'a> Timeline<'a> {
 
     /// The code of the process `pid` after the last change. A decoder moves it to the trace's time.
     pub fn at_end(&self, pid: Option<u32>) -> Moment<'_> {
-        Moment { timeline: self, pid, time: u64::MAX }
+        Moment { timeline: self, pid, time: u64::MAX, epoch: self.changes.len() }
     }
 
     /// The code records, oldest first.
@@ -165,8 +165,22 @@ pub(crate) fn overlap(
 #[derive(Clone, Copy, Debug)]
 pub struct Moment<'a> {
     timeline: &'a Timeline<'a>,
-    pub(crate) pid: Option<u32>,
+    pid: Option<u32>,
     time: u64,
+    epoch: usize,
+}
+
+impl Moment<'_> {
+    /// The process whose code it is.
+    pub const fn pid(&self) -> Option<u32> {
+        self.pid
+    }
+
+    /// How many changes lie behind it. While this stays the same, so does the code.
+    #[inline]
+    pub const fn epoch(&self) -> usize {
+        self.epoch
+    }
 }
 
 impl image::Code for Moment<'_> {
@@ -210,9 +224,8 @@ impl image::Code for Moment<'_> {
 
     fn travel(&mut self, time: u64) -> Travel {
         let changes = &self.timeline.changes;
-        let [was, is] =
-            [self.time, time].map(|time| changes.partition_point(|change| change.time <= time));
-        self.time = time;
+        let (was, is) = (self.epoch, changes.partition_point(|change| change.time <= time));
+        (self.time, self.epoch) = (time, is);
         // One range for all that was crossed, since each costs the decoder a pass over its cache.
         let crossed =
             changes[was.min(is)..was.max(is)].iter().map(|change| (change.first, change.last));

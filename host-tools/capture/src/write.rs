@@ -204,7 +204,7 @@ impl image::Code for Source<'_> {
 
 impl Subject for &mut Source<'_> {
     fn describe(&mut self, cell: &Cell<'_>, records: &mut Records<'_>) -> Result<(), Error> {
-        let (pid, space) = (self.code.pid, cell.space());
+        let (pid, space) = (self.code.pid(), cell.space());
         self.write_cell(cell.address(), |scope| scope.contains(pid, &space), records)
     }
 
