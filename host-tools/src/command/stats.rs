@@ -14,7 +14,7 @@ use crate::Result;
 use crate::decode::Decoding;
 use crate::input::Input;
 use crate::output::{Append, Output, ReportFormat, describe};
-use crate::recording::{Source, Stream};
+use crate::recording::{Recording, Source, Stream};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,25 +35,28 @@ pub struct Stats {
 impl Stats {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
-        let recording = self.input.open()?;
-        let mut decoding = Decoding::new(&recording);
-        let mut report = Report::default();
-        for stream in &recording.streams {
-            let counts = Counts::of(stream, &mut decoding);
-            report.total.add(&counts);
-            report.streams.extend(stream.source.map(|source| Part { source, counts }));
-        }
-        match self.format {
-            ReportFormat::Text => out.buffer.display(report),
-            ReportFormat::Json => {
-                let json = serde_json::to_string(&report).expect("all keys are strings");
-                out.buffer.text(&json).text("\n")
-            }
-        };
-        decoding.verdict()
+        print(&self.input.open()?, self.format, out)
     }
 }
 
+/// Prints the counts of each stream, and their sums.
+pub fn print(recording: &Recording, format: ReportFormat, out: &mut Output) -> Result {
+    let mut decoding = Decoding::new(recording);
+    let mut report = Report::default();
+    for stream in &recording.streams {
+        let counts = Counts::of(stream, &mut decoding);
+        report.total.add(&counts);
+        report.streams.extend(stream.source.map(|source| Part { source, counts }));
+    }
+    match format {
+        ReportFormat::Text => out.buffer.display(report),
+        ReportFormat::Json => {
+            let json = serde_json::to_string(&report).expect("all keys are strings");
+            out.buffer.text(&json).text("\n")
+        }
+    };
+    decoding.verdict()
+}
 #[derive(Default, Serialize)]
 struct Report {
     #[serde(flatten)]

@@ -1,5 +1,6 @@
 //! The `text` format, for people.
 
+use ptrail::cpu::Mode;
 use ptrail::event::{Event, Kind};
 use ptrail::flow::{Block, Detail, Gap};
 use ptrail::view::Branch;
@@ -20,6 +21,8 @@ const OFFSET_WIDTH: usize = 8;
 pub struct Text<'a> {
     listing: Listing<'a>,
     timestamps: bool,
+    /// The mode that the reader takes the code to be in.
+    mode: Mode,
     instructions: Rendered<(u64, usize)>,
     branches: Rendered<(u64, Option<u64>, u8)>,
     events: Rendered<u64>,
@@ -29,7 +32,7 @@ impl<'a> Text<'a> {
     /// With `timestamps`, each line begins with the TSC.
     pub fn new(listing: Listing<'a>, timestamps: bool) -> Self {
         let (instructions, branches, events) = Default::default();
-        Self { listing, timestamps, instructions, branches, events }
+        Self { listing, timestamps, mode: Mode::Bits64, instructions, branches, events }
     }
 
     #[inline]
@@ -43,11 +46,11 @@ impl<'a> Text<'a> {
     }
 
     /// Whether the event tells a reader of the flow anything. JSON has them all.
-    fn is_worth_seeing(&self, event: &Event) -> bool {
+    fn is_worth_seeing(&mut self, event: &Event) -> bool {
         match event.kind {
             Kind::Sync { .. } | Kind::Tick => false,
             Kind::CoreRatio(_) | Kind::ClockStep { .. } | Kind::ClockUnknown => self.timestamps,
-            Kind::Mode(mode) => !event.status || mode != Default::default(),
+            Kind::Mode(mode) => std::mem::replace(&mut self.mode, mode) != mode,
             Kind::Transaction(_) => !event.status,
             _ => true,
         }
@@ -101,6 +104,7 @@ const fn line_end(speculative: bool, inferred: bool) -> &'static str {
 
 impl Printer for Text<'_> {
     fn stream(&mut self, out: &mut Output, source: Option<Source>, one_of_several: bool) {
+        self.mode = Mode::Bits64;
         if let (Some(source), true) = (source, one_of_several) {
             out.buffer.text("== ").display(source).text(" ==\n");
         }
