@@ -8,7 +8,7 @@ use ptrail::view::Branch;
 
 use super::describe::Value::{Absent, Address, Count, Flag, Hex, Text};
 use super::describe::{self, Field};
-use super::listing::Rendered;
+use super::listing::{Rendered, RenderedBlocks};
 use super::{Append, Listing, Output, PacketPrinter, Printer};
 use crate::recording::{Source, Symbols};
 
@@ -16,7 +16,7 @@ use crate::recording::{Source, Symbols};
 pub struct Json<'a> {
     listing: Listing<'a>,
     source: Option<Source>,
-    instructions: Rendered<(u64, usize)>,
+    instructions: RenderedBlocks,
     branches: Rendered<(u64, Option<u64>, u8)>,
     /// The end of each line of the present block.
     end: Vec<u8>,
@@ -81,13 +81,13 @@ impl Printer for Json<'_> {
     }
 
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
-        let context = self.listing.context(detail.space, block.mode);
         self.end.clear();
         marks(&mut self.end, block.speculative, block.inferred);
         end(&mut self.end, self.source, detail.time);
-        for at in detail.instructions {
-            out.buffer.extend_from_slice(self.instructions.get((at.ip, context), |line| {
-                let text = self.listing.disassemble(&at, detail.space, block.mode);
+        let space = detail.space;
+        let lines =
+            self.instructions.lines(&mut self.listing, block, detail, |line, listing, at| {
+                let text = listing.disassemble(at, space, block.mode);
                 let fields = [
                     ("ip", Address(at.ip)),
                     ("length", Count(at.length.into())),
@@ -95,8 +95,10 @@ impl Printer for Json<'_> {
                     ("text", Text(&text)),
                 ];
                 members(begin(line, "instruction"), &fields);
-                location(line, ["symbol", "symbol_offset"], self.listing.symbols, Some(at.ip));
-            }));
+                location(line, ["symbol", "symbol_offset"], listing.symbols, Some(at.ip));
+            });
+        for line in lines {
+            out.buffer.extend_from_slice(line);
             out.buffer.extend_from_slice(&self.end);
         }
     }

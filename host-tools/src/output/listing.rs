@@ -1,11 +1,11 @@
-//! Disassembly, and a cache of what was printed for each address.
+//! Disassembly, and caches of what was printed for each address.
 
 use std::hash::Hash;
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 use ptrail::cpu::{AddressSpace, Mode};
-use ptrail::flow::Instruction;
+use ptrail::flow::{Block, Detail, Instruction};
 use ptrail::image::{Code, Section, Sections};
 use rustc_hash::FxHashMap;
 
@@ -18,20 +18,12 @@ pub struct Listing<'a> {
     code: Sections<'a>,
     /// Made on first use, because its tables take longer to build than a short trace to decode.
     formatter: Option<IntelFormatter>,
-    contexts: FxHashMap<(AddressSpace, Mode), usize>,
 }
 
 impl<'a> Listing<'a> {
     /// The listing of this code.
     pub fn new(sections: &'a [Section<'a>], symbols: &'a Symbols) -> Self {
-        let code = Sections::new(sections);
-        Self { symbols, code, formatter: None, contexts: FxHashMap::default() }
-    }
-
-    /// A number that is the same wherever an address means the same instruction.
-    pub fn context(&mut self, space: &AddressSpace, mode: Mode) -> usize {
-        let next = self.contexts.len();
-        *self.contexts.entry((self.code.canonical(space), mode)).or_insert(next)
+        Self { symbols, code: Sections::new(sections), formatter: None }
     }
 
     /// The instruction in Intel syntax, or as bytes if iced-x86 does not know it.
@@ -87,5 +79,56 @@ impl<K: Hash + Eq> Rendered<K> {
             start..self.bytes.len()
         });
         &self.bytes[place.clone()]
+    }
+}
+
+/// The line of each instruction of a block, which costs one look-up however long the block is.
+#[derive(Debug, Default)]
+pub(super) struct RenderedBlocks {
+    /// By context, address and count. Each line is preceded by its length.
+    blocks: Rendered<(u32, u64, u32)>,
+    /// A number for each setting in which an address means one instruction.
+    contexts: FxHashMap<(AddressSpace, Mode), u32>,
+    last_context: Option<((AddressSpace, Mode), u32)>,
+}
+
+impl RenderedBlocks {
+    /// What `render` appends for each instruction of `block`.
+    #[inline]
+    pub fn lines(
+        &mut self,
+        listing: &mut Listing<'_>,
+        block: &Block,
+        detail: Detail<'_>,
+        mut render: impl FnMut(&mut Vec<u8>, &mut Listing<'_>, &Instruction),
+    ) -> impl Iterator<Item = &[u8]> {
+        let context = self.context((listing.code.canonical(detail.space), block.mode));
+        let mut rest = self.blocks.get((context, block.ip, block.count), |lines| {
+            let mut line = Vec::new();
+            for instruction in detail.instructions {
+                render(&mut line, listing, &instruction);
+                lines.extend(line.len().to_ne_bytes());
+                lines.append(&mut line);
+            }
+        });
+        std::iter::from_fn(move || {
+            let (length, line);
+            (length, rest) = rest.split_first_chunk()?;
+            (line, rest) = rest.split_at(usize::from_ne_bytes(*length));
+            Some(line)
+        })
+    }
+
+    #[inline]
+    fn context(&mut self, setting: (AddressSpace, Mode)) -> u32 {
+        match self.last_context {
+            Some((last, number)) if last == setting => number,
+            _ => {
+                let next = self.contexts.len() as u32;
+                let number = *self.contexts.entry(setting).or_insert(next);
+                self.last_context = Some((setting, number));
+                number
+            }
+        }
     }
 }

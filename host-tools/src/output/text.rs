@@ -6,7 +6,7 @@ use ptrail::flow::{Block, Detail, Gap};
 use ptrail::view::Branch;
 
 use super::describe::{self, Field, Value};
-use super::listing::Rendered;
+use super::listing::{Rendered, RenderedBlocks};
 use super::writer::hex_digits;
 use super::{Append, Listing, Output, PacketPrinter, Printer};
 use crate::recording::{Source, Symbols};
@@ -23,7 +23,7 @@ pub struct Text<'a> {
     timestamps: bool,
     /// The mode that the reader takes the code to be in.
     mode: Mode,
-    instructions: Rendered<(u64, usize)>,
+    instructions: RenderedBlocks,
     branches: Rendered<(u64, Option<u64>, u8)>,
     events: Rendered<u64>,
 }
@@ -33,16 +33,6 @@ impl<'a> Text<'a> {
     pub fn new(listing: Listing<'a>, timestamps: bool) -> Self {
         let (instructions, branches, events) = Default::default();
         Self { listing, timestamps, mode: Mode::Bits64, instructions, branches, events }
-    }
-
-    #[inline]
-    fn begin<'l>(&self, line: &'l mut Vec<u8>, time: Option<u64>) -> &'l mut Vec<u8> {
-        if self.timestamps {
-            let mut digits = itoa::Buffer::new();
-            let time = time.map_or("-", |time| digits.format(time));
-            line.spaces(TIME_WIDTH.saturating_sub(time.len())).text(time).text("  ");
-        }
-        line
     }
 
     /// Whether the event tells a reader of the flow anything. JSON has them all.
@@ -77,6 +67,18 @@ impl<'a> Text<'a> {
     }
 }
 
+/// The time column, if there are `timestamps`.
+#[inline]
+fn begin(line: &mut Vec<u8>, timestamps: bool, time: Option<u64>) -> &mut Vec<u8> {
+    #[inline(never)]
+    fn column(line: &mut Vec<u8>, time: Option<u64>) -> &mut Vec<u8> {
+        let mut digits = itoa::Buffer::new();
+        let time = time.map_or("-", |time| digits.format(time));
+        line.spaces(TIME_WIDTH.saturating_sub(time.len())).text(time).text("  ")
+    }
+    if timestamps { column(line, time) } else { line }
+}
+
 /// The address column, and the symbol column if there are any symbols.
 fn place(line: &mut Vec<u8>, symbols: &Symbols, address: u64) {
     line.spaces(ADDRESS_WIDTH.saturating_sub(hex_digits(address))).hex(address).text("  ");
@@ -93,13 +95,15 @@ fn reference(line: &mut Vec<u8>, symbols: &Symbols, address: u64) {
     }
 }
 
-const fn line_end(speculative: bool, inferred: bool) -> &'static str {
+#[inline]
+fn end(line: &mut Vec<u8>, speculative: bool, inferred: bool) {
     match (speculative, inferred) {
-        (false, false) => "\n",
-        (true, false) => "  ; speculative\n",
-        (false, true) => "  ; inferred\n",
-        (true, true) => "  ; speculative, inferred\n",
+        (false, false) => {}
+        (true, false) => _ = line.text("  ; speculative"),
+        (false, true) => _ = line.text("  ; inferred"),
+        (true, true) => _ = line.text("  ; speculative, inferred"),
     }
+    line.push(b'\n');
 }
 
 impl Printer for Text<'_> {
@@ -111,23 +115,23 @@ impl Printer for Text<'_> {
     }
 
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
-        let context = self.listing.context(detail.space, block.mode);
-        let end = line_end(block.speculative, block.inferred);
-        for instruction in detail.instructions {
-            let line = self.begin(&mut out.buffer, detail.time);
-            line.extend_from_slice(self.instructions.get((instruction.ip, context), |line| {
-                place(line, self.listing.symbols, instruction.ip);
-                line.text(&self.listing.disassemble(&instruction, detail.space, block.mode));
-                if let Some(target) = instruction.target {
-                    reference(line, self.listing.symbols, target);
+        let (space, time) = (detail.space, detail.time);
+        let lines =
+            self.instructions.lines(&mut self.listing, block, detail, |line, listing, at| {
+                place(line, listing.symbols, at.ip);
+                line.text(&listing.disassemble(at, space, block.mode));
+                if let Some(target) = at.target {
+                    reference(line, listing.symbols, target);
                 }
-            }));
-            line.text(end);
+            });
+        for line in lines {
+            begin(&mut out.buffer, self.timestamps, time).extend_from_slice(line);
+            end(&mut out.buffer, block.speculative, block.inferred);
         }
     }
 
     fn branch(&mut self, out: &mut Output, branch: &Branch, time: Option<u64>) {
-        let line = self.begin(&mut out.buffer, time);
+        let line = begin(&mut out.buffer, self.timestamps, time);
         let key = (branch.from, branch.to, branch.class as u8);
         line.extend_from_slice(self.branches.get(key, |line| {
             place(line, self.listing.symbols, branch.from);
@@ -137,12 +141,12 @@ impl Printer for Text<'_> {
                 None => line.push(b'?'),
             }
         }));
-        line.text(line_end(branch.speculative, branch.inferred));
+        end(line, branch.speculative, branch.inferred);
     }
 
     fn event(&mut self, out: &mut Output, event: &Event) {
         if self.is_worth_seeing(event) {
-            let line = self.begin(&mut out.buffer, event.time);
+            let line = begin(&mut out.buffer, self.timestamps, event.time);
             describe::event(&event.kind, |name, fields| {
                 self.fields(line.text("[").text(name), &[("ip", describe::address(event.ip))]);
                 self.fields(line, fields);
@@ -152,7 +156,7 @@ impl Printer for Text<'_> {
     }
 
     fn gap(&mut self, out: &mut Output, gap: &Gap) {
-        self.begin(&mut out.buffer, gap.time).text("[gap: ").display(gap).text("]\n");
+        begin(&mut out.buffer, self.timestamps, gap.time).text("[gap: ").display(gap).text("]\n");
     }
 }
 
