@@ -39,6 +39,9 @@ pub enum Error {
     /// The trace is sound, but no packet in it proves that an instruction ran.
     #[error("nothing was decoded: no packet in the trace proves that an instruction ran")]
     NothingRan,
+    /// A recorded program failed, and its exit status becomes ours.
+    #[error("the program ended with {how}")]
+    Program { status: u8, how: String },
 }
 
 impl Error {
@@ -55,6 +58,7 @@ impl Error {
                 return ExitCode::SUCCESS;
             }
             Self::Usage(_) => 2,
+            Self::Program { status, .. } => *status,
             _ => 1,
         };
         // There is nowhere left to report a failure of standard error.

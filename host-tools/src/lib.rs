@@ -6,6 +6,8 @@
 //! | [`input`] | files and flags to a recording, with one module for each format |
 //! | [`decode`] | a recording through the core's decoders |
 //! | [`output`] | the formats `text`, `addr` and `json`, shared by the commands |
+//! | `record` | a running program to a capture, by ptrace, on x86-64 Linux |
+//! | [`style`] | the flags that shape the software tracer's output |
 //! | [`command`] | one module for each command |
 //!
 //! Every failure is an [`Error`], which also knows the exit status.
@@ -15,6 +17,9 @@ pub mod decode;
 mod error;
 pub mod input;
 pub mod output;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod record;
 pub mod recording;
+pub mod style;
 
 pub use error::{Error, Result};

@@ -4,6 +4,8 @@ pub mod branches;
 pub mod flow;
 pub mod insns;
 pub mod packets;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod record;
 pub mod stats;
 
 use std::io;
@@ -33,6 +35,8 @@ pub enum Command {
     Branches(branches::Branches),
     Stats(stats::Stats),
     Packets(packets::Packets),
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    Record(record::Record),
 }
 
 impl Command {
@@ -43,6 +47,8 @@ impl Command {
             Self::Branches(command) => command.run(&mut out),
             Self::Stats(command) => command.run(&mut out),
             Self::Packets(command) => command.run(&mut out),
+            #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+            Self::Record(command) => command.run(&mut out),
         };
         out.finish().and(result)
     }

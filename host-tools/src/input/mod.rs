@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub use code::CodeFlags;
 pub use files::Files;
 pub use selection::SelectionFlags;
-pub use setup::SetupFlags;
+pub use setup::{SetupFlags, address_filters};
 
 use crate::recording::Recording;
 use crate::{Error, Result};

@@ -69,7 +69,9 @@ impl SetupFlags {
         if let Some(ratio) = self.tsc_ratio {
             (clock.tsc_numerator, clock.tsc_denominator) = ratio;
         }
-        config.filters = self.filters()?.unwrap_or(config.filters);
+        if !(self.filter.is_empty() && self.stop_range.is_empty()) {
+            config.filters = address_filters(&self.filter, &self.stop_range)?;
+        }
         config.return_compression &= !self.no_return_compression;
         config.recovery = match self.recovery {
             None => config.recovery,
@@ -88,19 +90,23 @@ impl SetupFlags {
         }
         Ok(())
     }
+}
 
-    fn filters(&self) -> Result<Option<AddressFilters>> {
-        let mut ranges = (self.filter.iter().map(|range| (RangeUse::Filter, range)))
-            .chain(self.stop_range.iter().map(|range| (RangeUse::Stop, range)));
-        let mut filters = AddressFilters::default();
-        for (slot, (purpose, range)) in filters.0.iter_mut().zip(&mut ranges) {
-            *slot = AddressRange { purpose, first: *range.start(), last: *range.end() };
-        }
-        if ranges.next().is_some() {
-            return Err(Error::Usage(
-                "a processor has at most four ranges for --filter and --stop-range".into(),
-            ));
-        }
-        Ok(Some(filters).filter(|filters| *filters != AddressFilters::default()))
+/// The ranges of `--filter` and `--stop-range`.
+pub fn address_filters(
+    filter: &[RangeInclusive<u64>],
+    stop: &[RangeInclusive<u64>],
+) -> Result<AddressFilters> {
+    let mut ranges = (filter.iter().map(|range| (RangeUse::Filter, range)))
+        .chain(stop.iter().map(|range| (RangeUse::Stop, range)));
+    let mut filters = AddressFilters::default();
+    for (slot, (purpose, range)) in filters.0.iter_mut().zip(&mut ranges) {
+        *slot = AddressRange { purpose, first: *range.start(), last: *range.end() };
     }
+    if ranges.next().is_some() {
+        return Err(Error::Usage(
+            "a processor has at most four ranges for --filter and --stop-range".into(),
+        ));
+    }
+    Ok(filters)
 }

@@ -1,0 +1,32 @@
+//! Recording without tracing hardware, on x86-64 Linux.
+//!
+//! A [`Stepper`] runs the program and makes observations. A [`Recorder`] turns them into what
+//! user-only tracing would have written, and keeps the code that ran.
+//!
+//! ```
+//! use std::process::Command;
+//! use ptrail_tools::record::{Recorder, Setup, Stepper, Technique};
+//!
+//! # fn record(program: Command) -> Result<(), Box<dyn std::error::Error>> {
+//! let setup = Setup::new(Technique::Pt(Default::default()))?;
+//! let mut stepper = Stepper::launch(program)?;
+//! let mut recorder = Recorder::new(setup, stepper.process());
+//! let outcome = loop {
+//!     if let Some(outcome) = stepper.step(&mut |seen| recorder.observe(seen))? {
+//!         break outcome;
+//!     }
+//! };
+//! recorder.finish(outcome).capture().save("program.ptrail".as_ref())?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod code;
+mod modules;
+mod recorder;
+mod stepper;
+mod stream;
+
+pub use recorder::{Recorded, Recorder};
+pub use stepper::{Action, Fetched, Observation, Outcome, Place, Signal, Stepper};
+pub use stream::{Setup, Technique};
