@@ -24,22 +24,14 @@ pub(super) struct Calibration {
     nominal: u64,
     /// Whether `rate` rests only on packets since the last PSB.
     local: bool,
-    /// Whether no MTC has come since the last PSB.
-    after_psb: bool,
+
     mtc: Option<Mark<u8>>,
     tsc: Option<Mark<u64>>,
 }
 
 impl Calibration {
-    pub const NONE: Self = Self {
-        cycles: 0,
-        rate: 0,
-        nominal: 0,
-        local: false,
-        after_psb: false,
-        mtc: None,
-        tsc: None,
-    };
+    pub const NONE: Self =
+        Self { cycles: 0, rate: 0, nominal: 0, local: false, mtc: None, tsc: None };
 
     #[inline]
     pub const fn ticks(&self, cycles: u64) -> u64 {
@@ -54,7 +46,9 @@ impl Calibration {
         if !self.local {
             self.rate = 0;
         }
-        (self.local, self.after_psb) = (false, true);
+        // No MTC interval is measured across a PSB. That is also the workaround for SKL168, which
+        // drops a CYC or an MTC just before one.
+        (self.local, self.mtc) = (false, None);
     }
 
     pub fn core_ratio(&mut self, ratio: u8, nominal_ratio: u8, changed: bool) {
@@ -92,22 +86,14 @@ impl Calibration {
     }
 
     /// `span` gives the TSC ticks in a number of MTC periods.
-    pub fn mtc(&mut self, mtc: u8, skl168: bool, span: impl Fn(u8) -> u64) {
+    pub fn mtc(&mut self, mtc: u8, span: impl Fn(u8) -> u64) {
         self.tsc = None;
-        let after_psb = core::mem::take(&mut self.after_psb);
         if let Some(mark) = self.mtc {
-            let cycles = self.cycles.wrapping_sub(mark.cycles);
-            if cycles == 0 && !after_psb {
+            if self.cycles == mark.cycles {
                 // The next CYC covers this period too.
                 return;
             }
-            let periods = mtc.wrapping_sub(mark.clock);
-            let ticks = span(periods);
-            // SKL168 drops an MTC, or the CYC that marks the wrap of the 4096-cycle counter.
-            let lost_wrap = self.rate != 0 && self.ticks(cycles.wrapping_add(0xf00)) < ticks;
-            if !(skl168 && after_psb && (periods > 1 || lost_wrap)) {
-                self.measure(ticks, mark.cycles, !after_psb);
-            }
+            self.measure(span(mtc.wrapping_sub(mark.clock)), mark.cycles, true);
         }
         self.mtc = Some(Mark { cycles: self.cycles, clock: mtc });
     }

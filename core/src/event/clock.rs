@@ -2,7 +2,7 @@
 
 use super::Config;
 use super::calibration::Calibration;
-use crate::cpu::{ClockParameters, Errata};
+use crate::cpu::ClockParameters;
 use crate::packet::Packet;
 
 /// A TSC packet this far behind the time is a discontinuity. Over less, time holds still.
@@ -38,7 +38,7 @@ enum Crystal {
 #[derive(Clone, Debug)]
 pub struct Clock {
     parameters: ClockParameters,
-    skl168: bool,
+
     keep_calibration_on_overflow: bool,
     calibration: Calibration,
     has_tsc: bool,
@@ -66,7 +66,7 @@ impl Clock {
     pub const fn new(config: &Config) -> Self {
         Self {
             parameters: config.clock,
-            skl168: config.errata.contains(Errata::SKL168) && config.clock.mtc_frequency < 10,
+
             keep_calibration_on_overflow: config.keep_calibration_on_overflow,
             calibration: Calibration::NONE,
             has_tsc: false,
@@ -108,21 +108,32 @@ impl Clock {
             }
             Packet::Mtc(mtc) => self.mtc(mtc),
             Packet::Cyc(cycles) => self.cycles(cycles),
-            Packet::Cbr(ratio) => {
-                self.calibration.core_ratio(ratio, self.parameters.nominal_ratio, !self.in_psb);
-            }
-            Packet::Psb => {
-                self.in_psb = true;
-                self.calibration.psb();
-            }
-            Packet::PsbEnd => self.in_psb = false,
-            Packet::Ovf => {
-                self.in_psb = false;
-                self.calibration.interrupt(self.keep_calibration_on_overflow);
-            }
+            Packet::Cbr(ratio) => self.core_ratio(ratio),
+            Packet::Psb => self.psb(),
+            Packet::PsbEnd => self.end_psb(),
+            Packet::Ovf => self.overflow(),
             _ => {}
         }
         Reading::Normal
+    }
+
+    #[inline(never)]
+    pub(super) fn core_ratio(&mut self, ratio: u8) {
+        self.calibration.core_ratio(ratio, self.parameters.nominal_ratio, !self.in_psb);
+    }
+
+    pub(super) const fn psb(&mut self) {
+        self.in_psb = true;
+        self.calibration.psb();
+    }
+
+    pub(super) const fn end_psb(&mut self) {
+        self.in_psb = false;
+    }
+
+    pub(super) const fn overflow(&mut self) {
+        self.end_psb();
+        self.calibration.interrupt(self.keep_calibration_on_overflow);
     }
 
     /// Notes that packets were skipped.
@@ -187,8 +198,7 @@ impl Clock {
         }
         let parameters = self.parameters;
         let shift = u32::from(parameters.mtc_frequency & 15);
-        self.calibration
-            .mtc(mtc, self.skl168, |periods| tsc_ticks(&parameters, u64::from(periods) << shift));
+        self.calibration.mtc(mtc, |periods| tsc_ticks(&parameters, u64::from(periods) << shift));
         let crystal_ticks = match self.crystal {
             Crystal::AwaitingTma => return,
             Crystal::Unknown => {
@@ -214,6 +224,7 @@ impl Clock {
 }
 
 /// Converts crystal ticks without leaving 64 bits.
+#[inline(never)]
 fn tsc_ticks(parameters: &ClockParameters, crystal_ticks: u64) -> u64 {
     let numerator = u64::from(parameters.tsc_numerator);
     let denominator = u64::from(parameters.tsc_denominator).max(1);

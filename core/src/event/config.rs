@@ -5,8 +5,8 @@ use crate::cpu::{ClockParameters, Errata};
 /// What the event layer needs to be told. The default suits any trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Config {
-    /// The processor's errata. Workarounds that are harmless everywhere, those for BDM70 and
-    /// APL11, are applied whatever this says.
+    /// The processor's errata. Workarounds that are harmless everywhere, those for BDM70,
+    /// APL11 and SKL168, are applied whatever this says.
     pub errata: Errata,
     /// The clocks. Without them, time moves only at TSC packets.
     pub clock: ClockParameters,

@@ -1,7 +1,7 @@
 //! Event Trace: the CFE and EVD packets.
 
-use super::machine::{Machine, Wait};
-use super::{Error, Kind, Place};
+use super::machine::{Machine, Refusal, Wait};
+use super::{Kind, Place};
 
 /// What Event Trace says of a transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,10 +92,10 @@ impl Details {
 }
 
 impl Machine {
-    pub(super) fn control(&mut self, kind: u8, vector: u8, has_ip: bool) -> Result<(), Error> {
+    pub(super) fn control(&mut self, kind: u8, vector: u8, has_ip: bool) -> Result<(), Refusal> {
         let control = self.details.describe(kind, vector);
         if self.details != Details::NONE {
-            return Err(Error::Misplaced);
+            return Err(Refusal::Misplaced);
         }
         let Some(control) = control else {
             if has_ip {

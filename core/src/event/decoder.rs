@@ -5,7 +5,7 @@ use core::task::Poll;
 use super::{Config, Event, Stream};
 use crate::Budget;
 use crate::buffer::Trace;
-use crate::packet::{Halt, SyncTo};
+use crate::packet::SyncTo;
 
 /// Iterates over the events of a trace, from its first PSB. Errors are events too, and decoding
 /// goes on after them.
@@ -41,17 +41,16 @@ impl<T: Trace> Decoder<T> {
     /// The next event, or `None` at the end.
     #[inline]
     pub fn poll_next(&mut self, budget: &mut Budget) -> Poll<Option<Event>> {
-        budget.drive(|| Halt::poll(self.step()))
-    }
-
-    #[inline]
-    fn step(&mut self) -> Result<Event, Halt> {
-        if self.stream.machine.queue.ready() == 0 {
-            self.stream.read_past(0, &mut self.trace)?;
-        }
-        let queue = &mut self.stream.machine.queue;
-        queue.pop();
-        Ok(*queue.popped())
+        budget.drive(|| {
+            let stream = &mut self.stream;
+            if stream.machine.queue.ready() == 0
+                && let Err(halt) = stream.read_past(0, self.trace.segment())
+            {
+                return stream.reader.answer(halt, &mut self.trace);
+            }
+            stream.machine.queue.pop();
+            Poll::Ready(Some(*stream.machine.queue.popped()))
+        })
     }
 }
 

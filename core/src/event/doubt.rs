@@ -73,6 +73,7 @@ impl Machine {
     }
 
     /// Tracing goes on at `ip` after the overflow.
+    #[inline(never)]
     fn resume(&mut self, ip: u64) {
         self.queue.amend(|event| match event.kind {
             Kind::Overflow => event.ip = Some(ip),
@@ -84,6 +85,7 @@ impl Machine {
     }
 
     /// Takes back every held address, since tracing was off all along.
+    #[inline(never)]
     fn find_tracing_off(&mut self) {
         self.queue.amend(|event| {
             event.ip = None;

@@ -2,16 +2,14 @@
 
 use super::control::Details;
 use super::doubt::Doubt;
-use super::machine::{Machine, Tracing, Wait};
+use super::machine::{Machine, Refusal, Tracing, Wait};
 use super::status::{Situation, mode, transaction};
-use super::{Error, Kind, Place, Transaction};
-use crate::packet::{self, Ip, Packet};
-
-const NO_ADDRESS: Error = Error::Packet(packet::Error::BadPayload);
+use super::{Event, Kind, Place, Transaction};
+use crate::packet::{Ip, Packet};
 
 impl Machine {
-    #[inline]
-    pub(super) fn take_in_flow(&mut self, packet: &Packet) -> Result<(), Error> {
+    #[inline(always)]
+    pub(super) fn take_in_flow(&mut self, packet: &Packet) -> Result<(), Refusal> {
         match *packet {
             Packet::Tnt(tnt) | Packet::LongTnt(tnt) => {
                 self.expect_flow()?;
@@ -20,14 +18,14 @@ impl Machine {
             Packet::Tip(ip) => self.tip(ip)?,
             Packet::TipPgd(ip) => self.disable(ip)?,
             Packet::TipPge(ip) => {
-                let ip = self.expand(ip).ok_or(NO_ADDRESS)?;
+                let ip = self.expand(ip).ok_or(Refusal::BadPayload)?;
                 self.expect_no_group()?;
                 self.tracing = Tracing::On;
                 self.hold(Kind::Enabled { resumed: false }, Some(ip), Place::Here);
                 self.report_mode(Some(ip));
             }
             Packet::Fup(ip) => {
-                let ip = self.expand(ip).ok_or(NO_ADDRESS)?;
+                let ip = self.expand(ip).ok_or(Refusal::BadPayload)?;
                 self.fup(ip)?;
             }
             Packet::Psb => {
@@ -40,7 +38,7 @@ impl Machine {
     }
 
     #[inline(never)]
-    fn take_rare(&mut self, packet: &Packet) -> Result<(), Error> {
+    fn take_rare(&mut self, packet: &Packet) -> Result<(), Refusal> {
         match *packet {
             Packet::ModeExec { long, default_32, interrupts } => {
                 self.stated.mode = Some(mode(long, default_32)?);
@@ -57,6 +55,7 @@ impl Machine {
             Packet::ModeTsx { inside, aborted } => self.transaction(transaction(inside, aborted)?),
             Packet::Ovf => self.overflow(),
             Packet::Cbr(ratio) => {
+                self.clock.core_ratio(ratio);
                 self.known.core_ratio = Some(ratio);
                 self.hold(Kind::CoreRatio(ratio), None, Place::Here);
             }
@@ -84,40 +83,40 @@ impl Machine {
                 let place = if counted { Place::After } else { Place::Before };
                 self.hold_for_fup(Kind::Trigger(trigger), place, has_ip);
             }
-            _ => return Err(Error::Misplaced),
+            _ => return Err(Refusal::Misplaced),
         }
         Ok(())
     }
 
     #[inline]
-    fn expect_no_group(&mut self) -> Result<(), Error> {
+    fn expect_no_group(&mut self) -> Result<(), Refusal> {
         self.stay_awake();
-        if self.wait == Wait::Nothing { Ok(()) } else { Err(Error::Misplaced) }
+        if self.wait == Wait::Nothing { Ok(()) } else { Err(Refusal::Misplaced) }
     }
 
     #[inline]
-    fn expect_flow(&mut self) -> Result<(), Error> {
-        if self.is_on() { self.expect_no_group() } else { Err(Error::TracingOff) }
+    fn expect_flow(&mut self) -> Result<(), Refusal> {
+        if self.is_on() { self.expect_no_group() } else { Err(Refusal::TracingOff) }
     }
 
     #[inline]
-    fn tip(&mut self, ip: Ip) -> Result<(), Error> {
-        let to = self.expand(ip);
+    fn tip(&mut self, ip: Ip) -> Result<(), Refusal> {
+        let to = Some(self.expand(ip).ok_or(Refusal::BadPayload)?);
         if self.wait == Wait::Target {
-            self.close_transfer(Kind::AsyncBranch { to: Some(to.ok_or(NO_ADDRESS)?) }, to);
+            self.close_transfer(to, false);
         } else {
             self.expect_flow()?;
-            self.hold(Kind::Tip, Some(to.ok_or(NO_ADDRESS)?), Place::After);
+            self.hold(Kind::Tip, to, Place::After);
         }
         self.report_mode(to);
         Ok(())
     }
 
     #[inline]
-    fn disable(&mut self, ip: Ip) -> Result<(), Error> {
+    fn disable(&mut self, ip: Ip) -> Result<(), Refusal> {
         let to = self.expand(ip);
         if self.wait == Wait::Target {
-            self.close_transfer(Kind::AsyncDisabled { to }, None);
+            self.close_transfer(to, true);
         } else {
             self.expect_flow()?;
             self.hold(Kind::Disabled, to, Place::After);
@@ -126,15 +125,16 @@ impl Machine {
         Ok(())
     }
 
-    pub(super) fn fup(&mut self, ip: u64) -> Result<(), Error> {
+    #[inline(never)]
+    fn fup(&mut self, ip: u64) -> Result<(), Refusal> {
         self.stay_awake();
         let transfer = match self.wait {
             Wait::Fup { transfer } => transfer,
             // Event Trace reports a change of the interrupt flag as MODE.Exec and FUP.
             Wait::Nothing if self.stated.mode.is_some() => false,
             Wait::Nothing if self.is_on() => true,
-            Wait::Nothing => return Err(Error::TracingOff),
-            _ => return Err(Error::Misplaced),
+            Wait::Nothing => return Err(Refusal::TracingOff),
+            _ => return Err(Refusal::Misplaced),
         };
         self.place_held(Some(ip));
         self.queue.postpone(|kind| matches!(kind, Kind::PowerEntry(_)));
@@ -149,14 +149,16 @@ impl Machine {
     }
 
     /// Completes the held transfer. What came between its FUP and its TIP holds at the target.
-    fn close_transfer(&mut self, whole: Kind, target: Option<u64>) {
+    #[inline(never)]
+    fn close_transfer(&mut self, to: Option<u64>, disables: bool) {
         self.queue.amend(|event| {
             if let Kind::AsyncBranch { to: None } = event.kind {
-                event.kind = whole;
+                event.kind =
+                    if disables { Kind::AsyncDisabled { to } } else { Kind::AsyncBranch { to } };
             }
         });
         self.wait = Wait::Nothing;
-        self.report_space(target, Place::Here);
+        self.report_space(to.filter(|_| !disables), Place::Here);
     }
 
     fn report_space_by_instruction(&mut self) {
@@ -175,12 +177,18 @@ impl Machine {
     }
 
     /// Adds an event whose address is in the next FUP, or is not in the trace.
+    #[inline(always)]
     pub(super) fn hold_for_fup(&mut self, kind: Kind, place: Place, has_ip: bool) {
+        self.add_event_for_fup(place, has_ip).kind = kind;
+    }
+
+    #[inline(never)]
+    fn add_event_for_fup(&mut self, place: Place, has_ip: bool) -> &mut Event {
         self.stay_awake();
-        self.hold(kind, None, if has_ip || place == Place::After { place } else { Place::Here });
         if has_ip {
             self.await_fup(false);
         }
+        self.add_event(None, if has_ip || place == Place::After { place } else { Place::Here })
     }
 
     pub(super) fn await_fup(&mut self, transfer: bool) {
@@ -189,6 +197,7 @@ impl Machine {
     }
 
     /// Gives the held events that wait for an address this one, or tells them that there is none.
+    #[inline(never)]
     fn place_held(&mut self, ip: Option<u64>) {
         self.queue.amend(|event| {
             if event.place != Place::Here && event.ip.is_none() {
@@ -198,6 +207,7 @@ impl Machine {
         });
     }
 
+    #[inline(always)]
     fn fall_asleep(&mut self, kind: Kind, place: Place) {
         self.hold(kind, None, place);
         if self.wait == Wait::Nothing {
@@ -207,7 +217,7 @@ impl Machine {
 
     /// Closes a group of power packets that turns out to have no EXSTOP.
     #[inline]
-    fn stay_awake(&mut self) {
+    pub(super) fn stay_awake(&mut self) {
         if self.wait == Wait::ExecutionStop {
             self.abandon_group();
         }
@@ -225,6 +235,7 @@ impl Machine {
 
     /// Closes the open group with what it has.
     #[cold]
+    #[inline(never)]
     pub(super) fn abandon_group(&mut self) {
         match core::mem::replace(&mut self.wait, Wait::Nothing) {
             Wait::Fup { .. } => {
@@ -239,7 +250,9 @@ impl Machine {
     }
 
     /// The last address stays: packets after an overflow may be compressed against it.
+    #[inline(never)]
     pub(super) fn overflow(&mut self) {
+        self.clock.overflow();
         self.abandon_group();
         self.report_mode(None);
         self.queue.release();

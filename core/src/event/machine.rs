@@ -5,7 +5,7 @@ use super::doubt::Doubt;
 use super::queue::Queue;
 use super::status::Situation;
 use super::{Clock, Config, Error, Event, Kind, Place, Reading};
-use crate::packet::{Ip, Packet};
+use crate::packet::{self, Ip, Packet};
 
 /// Whether flow packets are being written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,28 @@ pub(super) enum Wait {
     Target,
     /// An MWAIT or PWRE needs its EXSTOP.
     ExecutionStop,
+}
+
+/// Why the machine does not take a packet: an [`Error`] that fits in a register.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Refusal {
+    BadPayload,
+    TracingOff,
+    Misplaced,
+    DamagedPsb,
+    Contradiction,
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::BadPayload => Self::Packet(packet::Error::BadPayload),
+            Refusal::TracingOff => Self::TracingOff,
+            Refusal::Misplaced => Self::Misplaced,
+            Refusal::DamagedPsb => Self::DamagedPsb,
+            Refusal::Contradiction => Self::Contradiction,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -87,53 +109,38 @@ impl Machine {
     }
 
     /// Takes one packet. After an error that spoils all packets before the next PSB, it says so.
-    #[inline]
-    pub fn feed(&mut self, offset: u64, packet: &Result<Packet, crate::packet::Error>) -> bool {
+    #[inline(always)]
+    pub fn feed(&mut self, offset: u64, packet: &Packet) -> bool {
+        use Packet::{CorruptTma, Cyc, Mtc, Pad, Tma, Tsc};
         let in_psb = self.wait == Wait::PsbEnd;
         if !in_psb {
             self.offset = offset;
         }
-        let result = match packet {
-            Ok(packet) => self.take(packet),
-            Err(error) => Err(Error::Packet(*error)),
+        let result = if let Pad | Tsc(_) | Tma { .. } | CorruptTma | Mtc(_) | Cyc(_) = packet {
+            self.keep_time(packet)
+        } else if in_psb {
+            self.take_in_psb(packet)
+        } else if self.doubt != Doubt::None && self.weigh(packet) {
+            Ok(())
+        } else {
+            self.take_in_flow(packet)
         };
-        let spoiled = result.is_err() && (in_psb || packet.is_err());
-        if let Err(error) = result {
-            self.fail(offset, error, spoiled);
-            if let Ok(Packet::Psb) = packet {
-                self.offset = offset;
-                self.begin_psb();
-                return false;
-            }
+        if let Err(refusal) = result {
+            return self.refuse(offset, refusal, matches!(packet, Packet::Psb));
         }
         if self.wait == Wait::Nothing && self.doubt == Doubt::None {
             self.queue.release();
         }
-        spoiled
+        false
     }
 
-    #[inline]
-    fn take(&mut self, packet: &Packet) -> Result<(), Error> {
-        use Packet::{CorruptTma, Cyc, Mtc, Pad, Tma, Tsc};
-        if let Pad | Tsc(_) | Tma { .. } | CorruptTma | Mtc(_) | Cyc(_) = packet {
-            return self.keep_time(packet);
-        }
-        self.clock.update(packet);
-        if self.wait == Wait::PsbEnd {
-            return self.take_in_psb(packet);
-        }
-        if self.doubt != Doubt::None && self.weigh(packet) {
-            return Ok(());
-        }
-        self.take_in_flow(packet)
-    }
-
-    fn keep_time(&mut self, packet: &Packet) -> Result<(), Error> {
+    #[inline(never)]
+    fn keep_time(&mut self, packet: &Packet) -> Result<(), Refusal> {
         match self.clock.update(packet) {
             Reading::Normal => {}
             Reading::SteppedBack(from) => self.hold(Kind::ClockStep { from }, None, Place::Here),
             Reading::NoParameters => self.hold(Kind::ClockUnknown, None, Place::Here),
-            Reading::StrayTma => return Err(Error::Misplaced),
+            Reading::StrayTma => return Err(Refusal::Misplaced),
         }
         Ok(())
     }
@@ -146,19 +153,40 @@ impl Machine {
     }
 
     /// Adds an event, which is ready as soon as no group is open and nothing is in doubt.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hold(&mut self, kind: Kind, ip: Option<u64>, place: Place) {
-        let status = self.wait == Wait::PsbEnd
-            && !matches!(kind, Kind::Maintenance(_) | Kind::ClockStep { .. } | Kind::ClockUnknown);
-        let (offset, time) = (self.offset, self.clock.time());
-        self.queue.hold(Event { kind, ip, place, status, offset, time });
+        self.add_event(ip, place).kind = kind;
+    }
+
+    #[inline(never)]
+    pub(super) fn add_event(&mut self, ip: Option<u64>, place: Place) -> &mut Event {
+        let event = self.queue.hold();
+        (event.ip, event.place, event.status) = (ip, place, false);
+        (event.offset, event.time) = (self.offset, self.clock.time());
+        event
+    }
+
+    /// Reports a packet that makes no sense, and says whether all before the next PSB are spoiled.
+    #[cold]
+    fn refuse(&mut self, offset: u64, refusal: Refusal, is_psb: bool) -> bool {
+        let in_psb = self.wait == Wait::PsbEnd;
+        self.fail(offset, &refusal.into(), in_psb);
+        if is_psb {
+            self.begin_psb();
+        }
+        in_psb && !is_psb
     }
 
     #[cold]
-    fn fail(&mut self, offset: u64, error: Error, spoiled: bool) {
+    pub fn lose_packets(&mut self, (error, offset): &(packet::Error, u64)) {
+        self.fail(*offset, &Error::Packet(*error), true);
+    }
+
+    #[inline(never)]
+    fn fail(&mut self, offset: u64, error: &Error, spoiled: bool) {
         self.finish();
         self.offset = offset;
-        self.hold(Kind::Error(error), None, Place::Here);
+        self.hold(Kind::Error(*error), None, Place::Here);
         self.queue.release();
         if spoiled {
             self.clock.skip();
@@ -166,6 +194,7 @@ impl Machine {
         }
     }
 
+    #[inline(never)]
     fn forget(&mut self) {
         (self.tracing, self.wait, self.doubt) = (Tracing::Unknown, Wait::Nothing, Doubt::None);
         (self.known, self.stated) = (Situation::UNKNOWN, Situation::UNKNOWN);
@@ -173,6 +202,8 @@ impl Machine {
     }
 
     /// Makes the best of what is held, because the packets that it waits for will not come.
+    #[cold]
+    #[inline(never)]
     pub fn finish(&mut self) {
         if self.wait == Wait::PsbEnd {
             self.stated = Situation::UNKNOWN;
@@ -182,16 +213,18 @@ impl Machine {
         self.queue.release();
     }
 
-    /// Makes room when held events fill the queue. No real trace has that many in one group.
+    /// Makes room when held events fill the queue.
     #[cold]
     pub fn relieve(&mut self) {
-        if !matches!(self.wait, Wait::Nothing | Wait::PsbEnd | Wait::ExecutionStop) {
-            return self.fail(self.offset, Error::Misplaced, false);
+        if core::mem::replace(&mut self.doubt, Doubt::None) != Doubt::None {
+            // Only the open group has to wait any longer.
+            self.queue.release_until(|event| event.place == Place::Before && event.ip.is_none());
+        } else if matches!(self.wait, Wait::Fup { .. } | Wait::Target) {
+            // No real trace has that many events in one group.
+            self.fail(self.offset, &Error::Misplaced, false);
+        } else {
+            self.stay_awake();
+            self.queue.release();
         }
-        if self.wait == Wait::ExecutionStop {
-            self.abandon_group();
-        }
-        self.doubt = Doubt::None;
-        self.queue.release();
     }
 }

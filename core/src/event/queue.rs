@@ -57,12 +57,24 @@ impl Queue {
         self.len + MOST_PER_PACKET > CAPACITY
     }
 
-    /// Adds an event and holds it back.
     #[inline]
-    pub(super) const fn hold(&mut self, event: Event) {
+    pub const fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Adds an event, to be filled in, and holds it back.
+    #[inline]
+    pub(super) const fn hold(&mut self) -> &mut Event {
         debug_assert!(self.len < CAPACITY);
-        *self.at_mut(self.len) = event;
         self.len += 1;
+        self.at_mut(self.len - 1)
+    }
+
+    /// Makes the events ready that come before the first one that `waits`.
+    pub(super) fn release_until(&mut self, waits: fn(&Event) -> bool) {
+        while self.ready < self.len && !waits(self.at(self.ready)) {
+            self.ready += 1;
+        }
     }
 
     /// Makes all events ready.
@@ -77,6 +89,7 @@ impl Queue {
     }
 
     /// Moves the held events that `chosen` picks behind the other held ones.
+    #[inline(never)]
     pub(super) fn postpone(&mut self, chosen: fn(&Kind) -> bool) {
         for start in (self.ready..self.len).rev() {
             for index in start..self.len - 1 {
@@ -93,6 +106,7 @@ impl Queue {
     }
 
     /// Swaps the event at `index` with the next.
+    #[inline(never)]
     fn swap(&mut self, index: usize) {
         let first = self.head.wrapping_add(index);
         self.slots.swap(first % CAPACITY, first.wrapping_add(1) % CAPACITY);
@@ -113,13 +127,14 @@ impl Queue {
         self.pop();
     }
 
-    /// Puts a ready event before all others. There is room after any [`pop`](Self::pop).
-    pub const fn push_front(&mut self, event: Event) {
+    /// Puts a ready event, to be filled in, before all others. There is room after any
+    /// [`pop`](Self::pop).
+    pub const fn push_front(&mut self) -> &mut Event {
         debug_assert!(self.len < CAPACITY);
         self.head = self.head.wrapping_sub(1);
-        *self.at_mut(0) = event;
         self.ready += 1;
         self.len += 1;
+        self.at_mut(0)
     }
 
     pub(super) const fn clear(&mut self) {

@@ -1,10 +1,10 @@
 //! The situation that packets state, and the PSB+ that states all of it.
 
 use super::doubt::Doubt;
-use super::machine::{Machine, Tracing, Wait};
-use super::{Error, Kind, Place, Transaction};
+use super::machine::{Machine, Refusal, Tracing, Wait};
+use super::{Kind, Place, Transaction};
 use crate::cpu::Mode;
-use crate::packet::{self, Packet};
+use crate::packet::Packet;
 
 /// The processor's situation, each part of which may be unknown.
 #[derive(Clone, Copy, Debug)]
@@ -33,21 +33,21 @@ impl Situation {
     };
 }
 
-pub(super) const fn mode(long: bool, default_32: bool) -> Result<Mode, Error> {
+pub(super) const fn mode(long: bool, default_32: bool) -> Result<Mode, Refusal> {
     match (long, default_32) {
         (true, false) => Ok(Mode::Bits64),
         (false, true) => Ok(Mode::Bits32),
         (false, false) => Ok(Mode::Bits16),
-        (true, true) => Err(Error::Packet(packet::Error::BadPayload)),
+        (true, true) => Err(Refusal::BadPayload),
     }
 }
 
-pub(super) const fn transaction(inside: bool, aborted: bool) -> Result<Transaction, Error> {
+pub(super) const fn transaction(inside: bool, aborted: bool) -> Result<Transaction, Refusal> {
     match (inside, aborted) {
         (false, false) => Ok(Transaction::Outside),
         (true, false) => Ok(Transaction::Inside),
         (false, true) => Ok(Transaction::Aborted),
-        (true, true) => Err(Error::Packet(packet::Error::BadPayload)),
+        (true, true) => Err(Refusal::BadPayload),
     }
 }
 
@@ -63,12 +63,14 @@ fn news<T: Copy + PartialEq>(
 }
 
 impl Machine {
+    #[inline(never)]
     pub(super) fn begin_psb(&mut self) {
+        self.clock.psb();
         (self.wait, self.stated, self.last_ip) = (Wait::PsbEnd, Situation::UNKNOWN, 0);
     }
 
-    #[inline]
-    pub(super) fn take_in_psb(&mut self, packet: &Packet) -> Result<(), Error> {
+    #[inline(always)]
+    pub(super) fn take_in_psb(&mut self, packet: &Packet) -> Result<(), Refusal> {
         match *packet {
             Packet::Fup(ip) => self.stated.ip = self.expand(ip),
             Packet::ModeExec { long, default_32, interrupts } => {
@@ -77,7 +79,7 @@ impl Machine {
                 let in_step = self.is_on() && self.doubt == Doubt::None;
                 let before = self.stated.mode.or(self.known.mode.filter(|_| in_step));
                 if before.is_some_and(|before| before != mode) {
-                    return Err(Error::Contradiction);
+                    return Err(Refusal::Contradiction);
                 }
                 (self.stated.mode, self.stated.interrupts) = (Some(mode), Some(interrupts));
             }
@@ -86,26 +88,31 @@ impl Machine {
             }
             Packet::Pip { cr3, non_root } => self.stated.paging = Some((cr3, non_root)),
             Packet::Vmcs(vmcs) => self.stated.vmcs = Some(vmcs),
-            Packet::Cbr(ratio) => self.stated.core_ratio = Some(ratio),
+            Packet::Cbr(ratio) => {
+                self.clock.core_ratio(ratio);
+                self.stated.core_ratio = Some(ratio);
+            }
             Packet::Mnt(data) => self.stated.maintenance = Some(data),
             Packet::PsbEnd => self.end_psb(false),
             Packet::Ovf => {
                 self.end_psb(true);
                 self.overflow();
             }
-            _ => return Err(Error::DamagedPsb),
+            _ => return Err(Refusal::DamagedPsb),
         }
         Ok(())
     }
 
     #[inline(never)]
     fn end_psb(&mut self, cut_short: bool) {
+        self.clock.end_psb();
         let ip = self.stated.ip.take();
         if !cut_short {
             self.weigh_psb(ip);
         }
         self.tracing = if ip.is_some() { Tracing::On } else { Tracing::Off };
         let place = if ip.is_some() { Place::Before } else { Place::Here };
+        let first = self.queue.len();
         self.hold(Kind::Sync { cut_short }, ip, place);
         if let Some(data) = self.stated.maintenance.take() {
             self.hold(Kind::Maintenance(data), None, Place::Here);
@@ -121,6 +128,10 @@ impl Machine {
         if let Some(ratio) = news(&mut self.stated.core_ratio, &mut self.known.core_ratio, restate)
         {
             self.hold(Kind::CoreRatio(ratio), None, Place::Here);
+        }
+        for index in first..self.queue.len() {
+            let event = self.queue.at_mut(index);
+            event.status = !matches!(event.kind, Kind::Maintenance(_));
         }
         self.wait = Wait::Nothing;
     }
@@ -147,6 +158,7 @@ impl Machine {
     }
 
     /// Reports the stated VMCS and CR3. Outside a PSB+ even a reload of the same value is an event.
+    #[inline(never)]
     pub(super) fn report_space(&mut self, ip: Option<u64>, place: Place) {
         let always = self.config.restate || self.wait != Wait::PsbEnd;
         if let Some(vmcs) = news(&mut self.stated.vmcs, &mut self.known.vmcs, always) {

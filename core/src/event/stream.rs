@@ -5,7 +5,7 @@ use core::task::Poll;
 use super::Config;
 use super::machine::Machine;
 use crate::buffer::Trace;
-use crate::packet::{Halt, Reader, SyncTo};
+use crate::packet::{Halt, Miss, Reader, SyncTo};
 
 /// How many packets one step reads while waiting for an event.
 const PACKETS_PER_STEP: usize = 16;
@@ -22,6 +22,7 @@ impl Stream {
     }
 
     /// Starts afresh at the beginning of a trace, in place.
+    #[inline(never)]
     pub fn reset(&mut self, config: &Config) {
         self.reader = Reader::new(config.errata);
         self.machine.reset(config);
@@ -30,41 +31,37 @@ impl Stream {
     /// One step towards having more than `count` events ready. If any are, the queue must not be
     /// crowded.
     #[inline(never)]
-    pub fn read_past(
-        &mut self,
-        count: usize,
-        trace: &mut (impl Trace + ?Sized),
-    ) -> Result<(), Halt> {
-        for _ in 0..PACKETS_PER_STEP {
-            if self.machine.queue.is_crowded() {
-                if count > 0 {
-                    break;
-                }
-                self.machine.relieve();
-                return Ok(());
+    pub fn read_past(&mut self, count: usize, segment: &[u8]) -> Result<(), Halt> {
+        let mut packets = 0;
+        while self.machine.queue.ready() <= count {
+            let crowded = self.machine.queue.is_crowded();
+            packets += 1;
+            if packets > PACKETS_PER_STEP || crowded && count > 0 {
+                return Err(Halt::Busy);
             }
-            self.reader.skip_padding(trace);
-            match self.reader.next(trace) {
-                Ok(at) => {
-                    if self.machine.feed(at.offset, &at.packet) {
+            if crowded {
+                self.machine.relieve();
+                continue;
+            }
+            match self.reader.next(segment, true) {
+                Ok((packet, size)) => {
+                    if self.machine.feed(self.reader.offset() - size as u64, &packet) {
                         self.reader.lose_step();
                     }
                 }
-                Err(halt @ Halt::End(_)) if !self.reader.open_ended => {
+                Err(Miss::Error) => self.machine.lose_packets(&self.reader.error),
+                Err(Miss::Halt(halt @ Halt::End(_))) if !self.reader.open_ended => {
                     self.machine.finish();
                     return if self.machine.queue.ready() > count { Ok(()) } else { Err(halt) };
                 }
-                Err(halt) => return Err(halt),
-            }
-            if self.machine.queue.ready() > count {
-                return Ok(());
+                Err(Miss::Halt(halt)) => return Err(halt),
             }
         }
-        Err(Halt::Busy)
+        Ok(())
     }
 
     /// One step towards a PSB, at which all starts afresh.
-    pub fn sync(&mut self, trace: &mut (impl Trace + ?Sized), to: SyncTo) -> Poll<Option<u64>> {
+    pub fn sync(&mut self, trace: &mut dyn Trace, to: SyncTo) -> Poll<Option<u64>> {
         let config = self.machine.config;
         self.machine.reset(&config);
         self.reader.sync(trace, to)

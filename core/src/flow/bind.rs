@@ -3,8 +3,7 @@
 use super::cache::{Node, NodeId};
 use super::engine::{Engine, State};
 use super::step::Step;
-use super::{Block, Instruction, Reason};
-use crate::buffer::Trace;
+use super::{Instruction, Reason};
 use crate::cpu::Errata;
 use crate::event::{Event, Kind, Place, Transaction};
 use crate::image::Code;
@@ -24,7 +23,7 @@ impl Engine {
 
     /// One step while the flow is being followed. There are outcomes, or else an event is ready.
     #[inline]
-    pub(super) fn advance(&mut self, trace: &mut dyn Trace, code: &mut dyn Code) -> Step {
+    pub(super) fn advance(&mut self, segment: &[u8], code: &mut dyn Code) -> Step {
         let by_event = self.walk.outcomes.is_empty();
         if by_event {
             if let Kind::Tnt(outcomes) = self.event().kind {
@@ -41,16 +40,16 @@ impl Engine {
         }
         let node = match self.fetch(code) {
             Ok(node) => node,
-            Err(reason) => return self.lose(reason),
+            Err(no_code) => return self.lose(no_code.into()),
         };
         if by_event
-            && self.event().kind != Kind::Tip
+            && !matches!(self.event().kind, Kind::Tip)
             && let Some(step) = self.run_to_event(&node)
         {
             return step;
         }
         if node.class.needs_trace() {
-            return self.branch(&node, trace, code);
+            return self.branch(&node, segment, code);
         }
         self.run_silently(&node);
         let counting =
@@ -63,63 +62,79 @@ impl Engine {
 
     /// Whether the first event belongs before the next instruction. The code there is read only if
     /// that is in question: after a wild jump there is none, and the fault must still be shown.
+    #[inline(always)]
     fn is_due(&mut self, code: &mut dyn Code) -> bool {
-        let Event { kind, ip, place, .. } = *self.event();
-        let arrived = ip == Some(self.walk.ip);
-        match (kind, place) {
-            (_, Place::Here) => true,
-            // SKD022: the VM entry did run, and switched tracing off itself.
-            (Kind::AsyncDisabled { to }, _) if arrived && self.has(Errata::SKD022) => {
-                let enters =
-                    self.fetch(code).is_ok_and(|n| n.count == 1 && n.class == Class::VmEntry);
-                if enters {
-                    let event = self.stream.machine.queue.at_mut(0);
-                    (event.kind, event.ip, event.place) = (Kind::Disabled, to, Place::After);
-                }
-                !enters
+        let event = self.event();
+        let arrived = event.ip == Some(self.walk.ip);
+        match event.kind {
+            _ if event.place == Place::Here => true,
+            Kind::AsyncDisabled { to } if arrived && self.has(Errata::SKD022) => {
+                !self.is_vm_entry(to, code)
             }
-            // BDM64: the branch just before an abort may have gone elsewhere than the trace says.
-            (Kind::Transaction(Transaction::Aborted), _) if !arrived && self.has(Errata::BDM64) => {
-                let astray = self.walk.since_anchor == 0
-                    && !self.lies_ahead(code, &|next| {
-                        ip == Some(next.ip) || ip == Some(next.end()) && !next.class.is_branch()
-                    });
-                if let Some(ip) = ip.filter(|_| astray) {
-                    self.walk.jump(ip);
-                }
-                astray
+            Kind::Transaction(Transaction::Aborted) if !arrived && self.has(Errata::BDM64) => {
+                self.skip_to_abort(code)
             }
-            (_, Place::Before) => arrived,
+            _ if event.place == Place::Before => arrived,
             // With no PTWRITE ahead, it is a note that a tool has put into the trace.
-            (Kind::Ptwrite { .. }, _) if ip.is_none() => {
-                !self.lies_ahead(code, &|next| next.class == Class::Ptwrite)
-            }
-            (Kind::Trigger(mut trigger), _) => {
-                let counted = self.walk.since_anchor >= trigger.instructions.unwrap_or(0).into();
-                if counted {
-                    trigger.instructions = Some(0);
-                    let event = self.stream.machine.queue.at_mut(0);
-                    (event.kind, event.ip) = (Kind::Trigger(trigger), Some(self.walk.ip));
-                    event.place = Place::Before;
-                }
-                counted
-            }
+            Kind::Ptwrite { .. } if event.ip.is_none() => !self.lies_ahead(code, None),
+            Kind::Trigger(_) => self.count_off_trigger(),
             _ => false,
         }
     }
 
-    /// Whether an instruction that `wanted` picks comes before the trace is needed again.
-    #[inline(never)]
-    fn lies_ahead(&mut self, code: &mut dyn Code, wanted: &dyn Fn(&Instruction) -> bool) -> bool {
+    /// SKD022: if the FUP names a VM entry, that did run, and switched tracing off itself.
+    #[cold]
+    fn is_vm_entry(&mut self, to: Option<u64>, code: &mut dyn Code) -> bool {
+        let enters =
+            self.fetch(code).is_ok_and(|node| node.count == 1 && node.class == Class::VmEntry);
+        if enters {
+            let event = self.stream.machine.queue.at_mut(0);
+            (event.kind, event.ip, event.place) = (Kind::Disabled, to, Place::After);
+        }
+        enters
+    }
+
+    /// BDM64: the branch just before an abort may have gone elsewhere than the trace says.
+    #[cold]
+    fn skip_to_abort(&mut self, code: &mut dyn Code) -> bool {
+        let Some(ip) = self.event().ip else { return false };
+        let astray = self.walk.since_anchor == 0 && !self.lies_ahead(code, Some(ip));
+        if astray {
+            self.walk.jump(ip);
+        }
+        astray
+    }
+
+    /// Gives the trigger its place, once its instructions have run.
+    #[cold]
+    fn count_off_trigger(&mut self) -> bool {
+        let event = self.stream.machine.queue.at_mut(0);
+        let Kind::Trigger(trigger) = &mut event.kind else { return false };
+        let counted = self.walk.since_anchor >= trigger.instructions.unwrap_or(0).into();
+        if counted {
+            (trigger.instructions, event.ip, event.place) =
+                (Some(0), Some(self.walk.ip), Place::Before);
+        }
+        counted
+    }
+
+    /// Whether the address `wanted`, or without one a PTWRITE, comes before the trace is needed.
+    #[cold]
+    fn lies_ahead(&mut self, code: &mut dyn Code, wanted: Option<u64>) -> bool {
         let start = self.walk.ip;
         let mut found = false;
-        for _ in 0..LOOKAHEAD_NODES {
-            let Ok(node) = self.fetch(code) else { break };
+        let mut nodes = 0..LOOKAHEAD_NODES;
+        while !found
+            && nodes.next().is_some()
+            && let Ok(node) = self.fetch(code)
+        {
+            found = wanted.is_none() && node.class == Class::Ptwrite;
             for instruction in self.cache.instructions_of(&node) {
-                found |= wanted(&instruction);
+                found |=
+                    !instruction.class.needs_trace() && wanted == Some(instruction.successor());
                 self.walk.jump(instruction.successor());
             }
-            if found || node.class.needs_trace() {
+            if node.class.needs_trace() {
                 break;
             }
         }
@@ -129,55 +144,64 @@ impl Engine {
 
     /// Runs the part of `node` that comes before the first event, if the event's place is in it and
     /// is not a branch that needs the trace.
-    #[inline]
+    #[inline(always)]
     fn run_to_event(&mut self, node: &Node) -> Option<Step> {
         let event = self.event();
+        // The event comes after an instruction that leads to an address, or after a count of them.
+        let (mut address, mut limit) =
+            (event.ip.filter(|_| event.place == Place::Before), u32::MAX);
+        if let (Kind::Trigger(trigger), Place::After) = (&event.kind, event.place) {
+            let instructions = u32::from(trigger.instructions.unwrap_or(0));
+            (address, limit) = (None, instructions.saturating_sub(self.walk.since_anchor));
+        }
+        let mut instructions = self.cache.instructions_of(node);
         let (mut count, mut pushes) = (0, false);
-        let (last, caused) = self.cache.instructions_of(node).find_map(|instruction| {
-            if instruction.class.needs_trace() {
-                return None;
-            }
+        let (last, caused) = loop {
+            let instruction = instructions.next()?;
             count += 1;
-            pushes |= instruction.pushes();
-            self.ends_at(event, &instruction, count).map(|caused| (instruction, caused))
-        })?;
-        let disables = event.kind == Kind::Disabled;
-        self.run_part(node, count, &last);
-        self.returns.push(if pushes { node.return_to } else { NodeId::NONE });
-        if disables {
+            if instruction.class != Class::Other {
+                if instruction.class.needs_trace() {
+                    return None;
+                }
+                pushes |= instruction.pushes();
+                if event.place == Place::After && self.causes(&instruction, event) {
+                    break (instruction, true);
+                }
+            }
+            if address == Some(instruction.successor()) || count >= limit {
+                break (instruction, false);
+            }
+        };
+        if matches!(event.kind, Kind::Disabled) {
             self.switch_off(last.class, last.end());
         }
+        self.run_part(node, count, &last);
+        self.returns.push(if pushes { node.return_to } else { NodeId::NONE });
         self.walk.due = caused.into();
         Some(Step::Block)
     }
 
-    /// Whether `event` comes right after `instruction`, the `count`th of its node, and if so whether
-    /// that instruction caused it.
-    #[inline]
-    fn ends_at(&self, event: &Event, instruction: &Instruction, count: u32) -> Option<bool> {
-        if event.place == Place::Before {
-            return (event.ip == Some(instruction.successor())).then_some(false);
-        }
-        let caused = match (event.kind, instruction.class) {
+    /// Whether `instruction`, which needs no trace, is the one that caused `event`.
+    #[inline(always)]
+    fn causes(&self, instruction: &Instruction, event: &Event) -> bool {
+        match (&event.kind, instruction.class) {
             (Kind::Disabled, Class::Jump | Class::Call) => match event.ip {
                 Some(_) => event.ip == instruction.target,
-                // SKL014 leaves out the target of a direct branch out of the filter.
-                None => {
-                    self.has(Errata::SKL014) && !self.config.filters.traces(instruction.successor())
-                }
+                None => self.has(Errata::SKL014) && self.leaves_filter(instruction.successor()),
             },
             (Kind::Disabled, Class::MovCr3) => event.ip.is_none_or(|ip| ip == instruction.end()),
             (Kind::Paging { .. }, Class::MovCr3) | (Kind::Vmcs(_), Class::Vmptrld) => true,
             (Kind::Ptwrite { .. }, Class::Ptwrite) => {
                 event.ip.is_none_or(|ip| ip == instruction.ip)
             }
-            (Kind::Trigger(trigger), _) => {
-                let ran = self.walk.since_anchor.saturating_add(count);
-                return (ran >= trigger.instructions.unwrap_or(0).into()).then_some(false);
-            }
             _ => false,
-        };
-        caused.then_some(true)
+        }
+    }
+
+    /// SKL014 leaves out the target of a direct branch out of the filter.
+    #[cold]
+    fn leaves_filter(&self, target: u64) -> bool {
+        !self.config.filters.traces(target)
     }
 
     /// Notes how tracing went off, to know it when it comes back.
@@ -190,26 +214,27 @@ impl Engine {
     }
 
     /// Makes all of `node` the block to deliver.
-    #[inline]
+    #[inline(never)]
     pub(super) fn run(&mut self, node: &Node, next: Option<u64>, taken: bool) {
-        self.block = node.block(next, taken, &self.walk);
+        self.block = node.block(next, taken, self.walk.mode, self.walk.speculative);
+        self.block.inferred = self.walk.guessing;
         (self.block_steps, self.block_time) = (node.steps, self.time());
     }
 
     /// Makes the first `count` instructions of `node` the block to deliver, and moves past them.
+    #[inline(never)]
     fn run_part(&mut self, node: &Node, count: u32, last: &Instruction) {
         self.run(node, Some(last.successor()), last.class.is_branch());
-        self.block = Block { count, last_ip: last.ip, class: last.class, ..self.block };
+        (self.block.count, self.block.last_ip, self.block.class) = (count, last.ip, last.class);
         self.walk.jump(last.successor());
         self.walk.since_anchor = self.walk.since_anchor.saturating_add(count);
     }
 
     /// Runs a node that needs no trace.
+    #[inline(never)]
     fn run_silently(&mut self, node: &Node) {
         let id = self.walk.node;
-        if let Some(last) = self.cache.instructions_of(node).last() {
-            self.run_part(node, node.count.into(), &last);
-        }
+        self.run_part(node, node.count.into(), &self.cache.last_of(node));
         self.returns.push(node.return_to);
         self.walk.came_from.0 = id;
     }
@@ -218,10 +243,10 @@ impl Engine {
     /// method.
     fn is_looping(&mut self) -> bool {
         let walk = &mut self.walk;
-        let looping = walk.loop_mark == Some(walk.ip);
+        let looping = walk.silent_blocks > 0 && walk.loop_mark == walk.ip;
         walk.silent_blocks = walk.silent_blocks.wrapping_add(1);
         if walk.silent_blocks.is_power_of_two() {
-            walk.loop_mark = Some(walk.ip);
+            walk.loop_mark = walk.ip;
         }
         looping
     }

@@ -4,8 +4,7 @@ use super::Reason;
 use super::cache::Node;
 use super::engine::{Engine, State};
 use super::step::Step;
-use crate::buffer::Trace;
-use crate::cpu::{Errata, Mode};
+use crate::cpu::Errata;
 use crate::event::{Event, Kind, Place};
 use crate::image::Code;
 use crate::packet::{Halt, Tnt};
@@ -14,12 +13,7 @@ use crate::x86::Class;
 impl Engine {
     /// Runs `node` through the branch that ends it.
     #[inline]
-    pub(super) fn branch(
-        &mut self,
-        node: &Node,
-        trace: &mut dyn Trace,
-        code: &mut dyn Code,
-    ) -> Step {
+    pub(super) fn branch(&mut self, node: &Node, segment: &[u8], code: &mut dyn Code) -> Step {
         if !self.walk.outcomes.is_empty() {
             if node.class == Class::Conditional {
                 return self.conditional(node);
@@ -36,15 +30,15 @@ impl Engine {
                 if index > 0 && queue.is_crowded() {
                     return self.deliver();
                 }
-                match self.stream.read_past(index, trace) {
+                match self.stream.read_past(index, segment) {
                     Ok(()) => {}
-                    Err(Halt::Busy) => return Step::Nothing,
+                    Err(Halt::Busy) => return Step::Busy,
                     Err(Halt::End(_)) if self.stream.reader.open_ended => return Step::NeedsInput,
                     Err(Halt::End(_)) => return self.target_lost(node, index),
                 }
             }
             let event = self.stream.machine.queue.at(index);
-            match (event.kind, event.place) {
+            match (&event.kind, event.place) {
                 (Kind::Tip, _) if node.class != Class::Conditional => {
                     return self.indirect(node, index);
                 }
@@ -78,13 +72,13 @@ impl Engine {
             && self.walk.outcomes.is_empty()
             && node.class != Class::Conditional
             && event.place == Place::Before
-            && event.ip == self.cache.instructions_of(node).last().map(|branch| branch.end())
+            && event.ip == Some(self.cache.last_of(node).end())
     }
 
     fn conditional(&mut self, node: &Node) -> Step {
         let (id, (taken, rest)) = (self.walk.node, self.walk.outcomes.split());
-        let branch = self.cache.instructions_of(node).last();
-        let to = branch.map_or(0, |branch| if taken { branch.successor() } else { branch.end() });
+        let branch = self.cache.last_of(node);
+        let to = if taken { branch.successor() } else { branch.end() };
         self.walk.outcomes = rest;
         self.returns.push(node.return_to);
         self.run(node, Some(to), taken);
@@ -99,11 +93,10 @@ impl Engine {
             return self.lose_at_branch(node, Reason::ReturnNotTaken);
         }
         self.returns.push(node.return_to);
-        let Some(mut to) = self.returns.peek(&self.cache) else {
+        let Some(mut to) = self.returns.peek(self.cache.nodes()) else {
             return self.lose_at_branch(node, Reason::ReturnWithoutCall);
         };
-        // The call may have run in a wider mode.
-        if self.walk.mode != Mode::Bits64 {
+        if self.returns.is_too_wide() {
             let origin = self.config.segment.origin(self.walk.mode, node.last_ip());
             let offset = to.wrapping_sub(origin) & u64::MAX >> (64 - self.walk.mode.bits());
             to = origin.wrapping_add(offset);
@@ -133,10 +126,15 @@ impl Engine {
     /// The event at `index` is the TIP.PGD that takes the place of the branch's packet.
     fn leave(&mut self, node: &Node, index: usize) -> Step {
         let to = self.stream.machine.queue.at(index).ip;
-        let end = self.cache.instructions_of(node).last().map_or(0, |branch| branch.end());
+        // It takes a walk to find, and the commonest ways out have no use for it.
+        let has_end = !matches!(node.class, Class::IndirectJump | Class::Return);
+        let end = if has_end { self.cache.last_of(node).end() } else { 0 };
         self.returns.push(node.return_to);
         // A return to untraced code belongs to a call that was not traced either.
-        if node.class == Class::Return && to.is_some() && self.returns.peek(&self.cache) == to {
+        if node.class == Class::Return
+            && to.is_some()
+            && self.returns.peek(self.cache.nodes()) == to
+        {
             self.returns.pop();
         }
         self.run(node, to, node.class != Class::Conditional || to != Some(end));
@@ -154,14 +152,14 @@ impl Engine {
     }
 
     /// Moves to the target of a branch, and adds a tick if one is wanted and `time` is news.
-    #[inline]
+    #[inline(never)]
     fn arrive(&mut self, to: u64, offset: u64, time: Option<u64>) {
         self.walk.jump(to);
         self.walk.anchor();
         if self.config.ticks && time.is_some_and(|time| time >= self.walk.next_tick) {
-            let (kind, ip, place) = (Kind::Tick, Some(to), Place::Before);
-            let tick = Event { kind, ip, place, status: false, offset, time };
-            self.stream.machine.queue.push_front(tick);
+            let tick = self.stream.machine.queue.push_front();
+            (tick.kind, tick.ip, tick.place) = (Kind::Tick, Some(to), Place::Before);
+            (tick.status, tick.offset, tick.time) = (false, offset, time);
             self.walk.due += 1;
         }
     }

@@ -19,6 +19,22 @@ const LONGEST_CHAIN: usize = 4;
 
 const PAGE: u64 = 4096;
 
+/// Why there is no instruction at an address.
+#[derive(Clone, Copy)]
+pub(super) enum NoCode {
+    Missing(u64),
+    Invalid,
+}
+
+impl From<NoCode> for Reason {
+    fn from(no_code: NoCode) -> Self {
+        match no_code {
+            NoCode::Missing(address) => Self::MissingCode { address },
+            NoCode::Invalid => Self::InvalidInstruction,
+        }
+    }
+}
+
 /// The code around an address.
 pub(super) struct Window {
     bytes: [u8; 64],
@@ -61,30 +77,28 @@ impl Window {
 
 impl Engine {
     /// Looks up the node at the position, without reading any code.
-    #[inline]
+    #[inline(never)]
     pub(super) fn look_up(&mut self, code: &dyn Code) {
         if self.walk.context == 0 {
             self.enter_context(code);
         }
-        if self.walk.node == NodeId::NONE {
-            self.walk.node = self.cache.find(self.walk.ip, self.walk.context);
-        }
+        self.walk.node = self.cache.find(self.walk.ip, self.walk.context);
         if self.walk.came_from.0 != NodeId::NONE {
             self.link();
         }
     }
 
     /// The node at the position, with its code read.
-    #[inline]
-    pub(super) fn fetch(&mut self, code: &mut dyn Code) -> Result<Node, Reason> {
-        self.look_up(code);
+    #[inline(always)]
+    pub(super) fn fetch(&mut self, code: &mut dyn Code) -> Result<Node, NoCode> {
         if self.walk.node == NodeId::NONE || self.cache.node(self.walk.node).count == 0 {
-            self.build(code)?;
+            self.find_or_build(code)?;
         }
         Ok(*self.cache.node(self.walk.node))
     }
 
     /// Links the node that led here to the present one, once that has been read.
+    #[inline(never)]
     fn link(&mut self) {
         let (to, (from, taken)) = (self.walk.node, self.walk.came_from);
         if from == NodeId::NONE || to == NodeId::NONE || self.cache.node(to).count == 0 {
@@ -113,7 +127,11 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn build(&mut self, code: &mut dyn Code) -> Result<(), Reason> {
+    fn find_or_build(&mut self, code: &mut dyn Code) -> Result<(), NoCode> {
+        self.look_up(code);
+        if self.walk.node != NodeId::NONE && self.cache.node(self.walk.node).count != 0 {
+            return Ok(());
+        }
         if !self.cache.has_room(MOST_STEP_BYTES) {
             self.flush();
         }
@@ -164,7 +182,7 @@ impl Engine {
         window: &mut Window,
         code: &mut dyn Code,
         ip: u64,
-    ) -> Result<Instruction, Reason> {
+    ) -> Result<Instruction, NoCode> {
         let (mode, segment) = (self.walk.mode, self.config.segment);
         let address = ip.wrapping_add(segment.hidden_base(mode));
         loop {
@@ -180,12 +198,12 @@ impl Engine {
                         let (length, class) = (decoded.length, decoded.class);
                         return Ok(Instruction { ip, length, class, target });
                     }
-                    Err(x86::Error::Invalid) => return Err(Reason::InvalidInstruction),
+                    Err(x86::Error::Invalid) => return Err(NoCode::Invalid),
                     Err(x86::Error::Truncated) => {}
                 }
             }
             let extended = window.extend(code, &self.walk.space, address);
-            extended.map_err(|address| Reason::MissingCode { address })?;
+            extended.map_err(NoCode::Missing)?;
         }
     }
 }

@@ -8,12 +8,14 @@
 //! checked, because that load is the critical path of the whole decoder. So whoever clears the cache
 //! must drop every id: `Engine::flush` is the one place that does.
 
+use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::slice;
 
-use super::Instructions;
 use super::steps::LONGEST_STEP;
+use super::{Block, Instruction, Instructions};
+use crate::cpu::Mode;
 use crate::x86::Class;
 
 const NODE_SIZE: u32 = size_of::<Node>() as u32;
@@ -42,7 +44,7 @@ impl NodeId {
 
 /// A run of code up to the next branch that needs the trace, through direct jumps and one call.
 #[derive(Clone, Copy, Debug)]
-#[repr(C, align(32))]
+#[repr(C)]
 pub(super) struct Node {
     /// Where a conditional branch leads if it is not taken, and if it is. A node that needs no
     /// trace has its successor in both.
@@ -62,6 +64,10 @@ pub(super) struct Node {
     pub class: Class,
 }
 
+/// No node straddles two cache lines.
+#[repr(C, align(32))]
+struct Aligned(Node);
+
 impl Node {
     pub const fn unread(ip: u64, context: u16) -> Self {
         let (next, return_to) = ([NodeId::NONE; 2], NodeId::NONE);
@@ -74,13 +80,38 @@ impl Node {
         self.next[taken as usize]
     }
 
+    #[inline(always)]
+    pub const fn block(
+        &self,
+        next: Option<u64>,
+        taken: bool,
+        mode: Mode,
+        speculative: bool,
+    ) -> Block {
+        let (ip, last_ip, count, class) = (self.ip, self.last_ip(), self.count as u32, self.class);
+        Block { ip, last_ip, next, count, class, taken, mode, speculative, inferred: false }
+    }
+
     #[inline]
     pub const fn last_ip(&self) -> u64 {
         self.ip.wrapping_add_signed(self.last as i64)
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+/// Follows ids, with one register.
+#[derive(Clone, Copy)]
+pub(super) struct Nodes<'a>(NonNull<u8>, PhantomData<&'a Cache>);
+
+impl<'a> Nodes<'a> {
+    #[inline(always)]
+    pub const fn get(self, id: NodeId) -> &'a Node {
+        debug_assert!(id.is_node());
+        // SAFETY: an id is the offset of a node that `insert` wrote, as the module's text says.
+        unsafe { self.0.add(id.0 as usize).cast().as_ref() }
+    }
+}
+
+#[derive(Debug)]
 pub(super) struct Cache {
     base: NonNull<u8>,
     size: u32,
@@ -112,7 +143,7 @@ impl Cache {
     /// The cache must not be used once the borrow of `memory` has ended.
     pub unsafe fn new(memory: &mut [MaybeUninit<u8>]) -> Self {
         // SAFETY: any bytes are a valid `MaybeUninit`.
-        let (_, nodes, _) = unsafe { memory.align_to_mut::<MaybeUninit<Node>>() };
+        let (_, nodes, _) = unsafe { memory.align_to_mut::<MaybeUninit<Aligned>>() };
         let size = size_of_val(nodes).min(LARGEST) as u32;
         let most_slots = 1 << (size / 24).max(1).ilog2();
         let mut cache = Self {
@@ -126,6 +157,7 @@ impl Cache {
         cache
     }
 
+    #[inline(never)]
     pub fn clear(&mut self) {
         (self.steps_end, self.nodes_start) = (self.table_end, self.size);
         self.clear_table();
@@ -153,10 +185,14 @@ impl Cache {
         unsafe { self.base.add(id.0 as usize).cast() }
     }
 
+    #[inline(always)]
+    pub const fn nodes(&self) -> Nodes<'_> {
+        Nodes(self.base, PhantomData)
+    }
+
     #[inline]
     pub fn node(&self, id: NodeId) -> &Node {
-        // SAFETY: `insert` wrote the node.
-        unsafe { self.address(id).as_ref() }
+        self.nodes().get(id)
     }
 
     #[inline]
@@ -195,6 +231,7 @@ impl Cache {
     }
 
     /// The node for `ip` in `context`, unread if it is new. There must be room.
+    #[inline(never)]
     pub fn insert(&mut self, ip: u64, context: u16) -> NodeId {
         if self.len() * 2 >= self.slots && self.slots * SLOT_SIZE < self.table_end {
             self.grow();
@@ -250,6 +287,13 @@ impl Cache {
             )
         };
         Instructions::new(steps, ip, count)
+    }
+
+    /// The last instruction of a node that has been read.
+    #[inline(never)]
+    pub fn last_of(&self, node: &Node) -> Instruction {
+        let unread = Instruction { ip: node.ip, length: 0, class: Class::Other, target: None };
+        self.instructions_of(node).last().unwrap_or(unread)
     }
 
     #[inline]

@@ -81,7 +81,7 @@ impl Default for Config {
 
 impl CodeSegment {
     /// What to add to an address in a packet to get the linear one.
-    pub(super) const fn hidden_base(self, mode: Mode) -> u64 {
+    pub(crate) const fn hidden_base(self, mode: Mode) -> u64 {
         if self.in_addresses || matches!(mode, Mode::Bits64) { 0 } else { self.base }
     }
 
@@ -89,7 +89,7 @@ impl CodeSegment {
     ///
     /// A 16-bit address that lies too far from it shows that the base was not given. Then it is
     /// taken to be 32 KiB back, so that a branch wraps nowhere.
-    pub(super) const fn origin(self, mode: Mode, ip: u64) -> u64 {
+    pub(crate) const fn origin(self, mode: Mode, ip: u64) -> u64 {
         let origin = if self.in_addresses { self.base } else { 0 };
         match mode {
             Mode::Bits64 => 0,

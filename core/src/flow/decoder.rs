@@ -79,6 +79,7 @@ unsafe impl Sync for Blank {}
 /// # Safety
 ///
 /// `arena` must be valid, and used for nothing else, for `'a`. It must have [`MIN_ARENA`] bytes.
+#[inline(never)]
 unsafe fn carve<'a>(arena: NonNull<[MaybeUninit<u8>]>, config: &Config) -> &'a mut Engine {
     let start = arena.cast::<u8>();
     let skip = start.addr().get().wrapping_neg() % align_of::<Engine>();
@@ -126,13 +127,18 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
     pub fn run(&mut self, sink: &mut impl Sink, budget: &mut Budget) -> Progress {
         let engine = &mut *self.engine;
         while !budget.is_spent() {
-            if engine.can_sprint(&self.code) && engine.sprint(&self.trace, sink, budget).is_break()
+            if engine.can_sprint(&self.code)
+                && engine.sprint(self.trace.segment(), sink, budget).is_break()
             {
                 return Progress::Paused;
             }
             budget.charge(Budget::STEP);
-            let flow = match engine.step(&mut self.trace, &mut self.code) {
+            let flow = match engine.step(self.trace.segment(), &mut self.code) {
                 Step::Nothing => continue,
+                Step::Busy => {
+                    engine.stream.reader.fill(&mut self.trace);
+                    continue;
+                }
                 Step::Block => sink.block(&engine.block, engine.detail()),
                 Step::Event => sink.event(engine.stream.machine.queue.popped()),
                 Step::Gap => sink.gap(&engine.gap),
@@ -167,6 +173,11 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
     pub fn sync(&mut self, to: SyncTo, budget: &mut Budget) -> Poll<Option<u64>> {
         self.engine.forget_flow();
         budget.drive(|| self.engine.stream.sync(&mut self.trace, to))
+    }
+
+    /// Goes back to the beginning of the trace, with no PSB chosen. The cache is kept.
+    pub fn rewind(&mut self) {
+        self.engine.restart();
     }
 
     /// Starts on another trace of the same code, or on the same one again. The cache is kept.
@@ -207,6 +218,11 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
         self.engine.invalidate(&addresses);
     }
 
+    /// The configuration.
+    pub const fn config(&self) -> &Config {
+        &self.engine.config
+    }
+
     /// The trace.
     pub const fn trace(&self) -> &T {
         &self.trace
@@ -233,6 +249,11 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
     /// The TSC at that packet, once a TSC packet has been seen.
     pub fn time(&self) -> Option<u64> {
         self.engine.time()
+    }
+
+    /// The address that the flow has reached, or had when it was last followed.
+    pub const fn ip(&self) -> u64 {
+        self.engine.walk.ip
     }
 
     /// The address space of the next block.

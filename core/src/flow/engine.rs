@@ -49,6 +49,8 @@ pub(super) struct Walk {
     pub speculative: bool,
     /// Whether the flow was picked up at a point that is not safe.
     pub guessing: bool,
+    /// The offset of the last event that it was picked up at, which must not be tried for ever.
+    pub guessed_at: Option<u64>,
     /// Where execution would go on if tracing came straight back.
     pub resume_ip: Option<u64>,
     /// Whether a near branch switched tracing off, so that a return may switch it on again.
@@ -57,7 +59,7 @@ pub(super) struct Walk {
     pub since_anchor: u32,
     /// How many blocks have run since the trace last had a say, and a place to recognise a loop by.
     pub silent_blocks: u32,
-    pub loop_mark: Option<u64>,
+    pub loop_mark: u64,
     /// Whether the open gap has something to report.
     pub gap_is_news: bool,
     /// The time at which the next tick is due.
@@ -81,11 +83,12 @@ impl Walk {
         context: 0,
         speculative: false,
         guessing: false,
+        guessed_at: None,
         resume_ip: None,
         left_by_near_branch: false,
         since_anchor: 0,
         silent_blocks: 0,
-        loop_mark: None,
+        loop_mark: 0,
         gap_is_news: false,
         next_tick: 0,
         code_valid: 0..0,
@@ -100,7 +103,7 @@ impl Walk {
     /// Notes that the trace has just fixed the position.
     #[inline]
     pub const fn anchor(&mut self) {
-        (self.since_anchor, self.silent_blocks, self.loop_mark) = (0, 0, None);
+        (self.since_anchor, self.silent_blocks) = (0, 0);
     }
 }
 
@@ -150,11 +153,13 @@ impl Engine {
     };
 
     /// Goes back to the beginning of a trace, and keeps the cache.
+    #[inline(never)]
     pub fn restart(&mut self) {
         self.stream.reset(&self.config.events);
         self.forget_flow();
     }
 
+    #[inline(never)]
     pub fn forget_flow(&mut self) {
         self.returns.clear();
         self.walk = Walk::START;
@@ -194,8 +199,9 @@ impl Engine {
     }
 
     /// Empties the cache. This is the only place that may, since it knows where all ids are.
+    #[inline(never)]
     pub fn flush(&mut self) {
-        self.returns.spill(&self.cache);
+        self.returns.spill(self.cache.nodes());
         self.walk.jump(self.walk.ip);
         self.cache.clear();
     }
@@ -229,11 +235,14 @@ impl Engine {
     }
 
     /// Takes changing code one change closer to the present time, and says whether it is there.
-    #[inline]
+    #[inline(always)]
     pub fn catch_up(&mut self, code: &mut dyn Code) -> bool {
-        let Some(time) = self.time().filter(|time| !self.walk.code_valid.contains(time)) else {
-            return true;
-        };
+        self.time()
+            .is_none_or(|time| self.walk.code_valid.contains(&time) || self.travel(time, code))
+    }
+
+    #[cold]
+    fn travel(&mut self, time: u64, code: &mut dyn Code) -> bool {
         match code.travel(time) {
             Travel::Changed(addresses) => {
                 self.invalidate(&addresses);
@@ -264,7 +273,8 @@ impl Engine {
             self.flush();
         };
         if core::mem::replace(&mut self.returns_context, self.walk.context) != self.walk.context {
-            self.returns.spill(&self.cache);
+            self.returns.spill(self.cache.nodes());
         }
+        self.returns.mode = self.walk.mode;
     }
 }

@@ -17,6 +17,7 @@ const fn is_hole(reason: Reason) -> bool {
 impl Engine {
     /// Opens a gap at the next thing in the trace.
     #[cold]
+    #[inline(never)]
     pub(super) fn lose(&mut self, reason: Reason) -> Step {
         let ip = (self.walk.state == State::On).then_some(self.walk.ip);
         self.gap = Gap { reason, offset: self.offset(), ip, skipped: 0, time: self.time() };
@@ -48,7 +49,7 @@ impl Engine {
             (_, Some(ip)) if event.place == Place::Before => Found::Place(ip),
             _ => Found::Other,
         };
-        let length = self.cache.instructions_of(node).last().map_or(0, |branch| branch.length);
+        let length = self.cache.last_of(node).length;
         let address = node.last_ip().wrapping_add(self.config.segment.hidden_base(self.walk.mode));
         let mut window = Window::EMPTY;
         while window.from(address).len() < length.into()
@@ -83,6 +84,7 @@ impl Engine {
     pub(super) fn recover(&mut self) -> Step {
         let event = self.stream.machine.queue.at(0);
         let (offset, ip, recovery) = (event.offset, event.ip, self.config.recovery);
+        let untried = self.walk.guessed_at != Some(offset);
         let state = match event.kind {
             Kind::Sync { .. } => Some(State::Unknown),
             // A hole in the buffer is another loss, with its own cause.
@@ -95,14 +97,19 @@ impl Engine {
             Kind::AsyncBranch { .. }
             | Kind::AsyncDisabled { .. }
             | Kind::Transaction(Transaction::Aborted) => ip.map(|_| State::On),
-            _ => ip.filter(|_| recovery == Recovery::NextIp).map(|_| State::On),
+            _ => ip
+                .filter(|_| {
+                    recovery == Recovery::NextIp && (untried || event.place == Place::Before)
+                })
+                .map(|_| State::On),
         };
         let is_flow = matches!(event.kind, Kind::Tnt(_) | Kind::Tip | Kind::Disabled);
         let is_lost = is_flow || matches!(event.kind, Kind::Error(_));
         if let Some(state) = state {
             if let (State::On, Some(ip)) = (state, ip) {
                 self.start(ip);
-                self.walk.guessing = recovery == Recovery::NextIp;
+                (self.walk.guessing, self.walk.guessed_at) =
+                    (recovery == Recovery::NextIp, Some(offset));
             }
             self.walk.state = state;
             if is_flow {

@@ -1,8 +1,7 @@
 //! The processor's memory of return addresses, for compressed returns.
 
-use core::hint::select_unpredictable;
-
-use super::cache::{Cache, NodeId};
+use super::cache::{NodeId, Nodes};
+use crate::cpu::Mode;
 
 /// As many entries as the hardware keeps.
 const SIZE: usize = 64;
@@ -11,77 +10,76 @@ const SIZE: usize = 64;
 /// counted.
 #[derive(Debug)]
 pub(super) struct Returns {
-    pub nodes: Ring,
-    pub top: usize,
-    /// The addresses of the entries that are `SPILLED`.
+    top: usize,
+    nodes: [NodeId; SIZE],
+    /// The addresses of the entries that are `SPILLED`, and the modes of their calls.
     addresses: [u64; SIZE],
-}
-
-/// The entries, and a spare one. The index of the top is apart, so that it can live in a register.
-#[derive(Debug)]
-pub(super) struct Ring([NodeId; SIZE + 1]);
-
-#[allow(clippy::indexing_slicing, reason = "each index is reduced by the size")]
-impl Ring {
-    #[inline]
-    pub const fn get(&self, index: usize) -> NodeId {
-        self.0[index % SIZE]
-    }
-
-    /// Pushes `node` unless it is `NONE`, and gives the new top. A node without a call writes the
-    /// spare entry, so that this takes no branch.
-    #[inline]
-    pub fn push(&mut self, top: usize, node: NodeId) -> usize {
-        let top = top.wrapping_add(usize::from(node != NodeId::NONE));
-        self.0[select_unpredictable(node != NodeId::NONE, top % SIZE, SIZE)] = node;
-        top
-    }
-
-    /// Pops an entry, and gives the new top.
-    #[inline]
-    pub const fn pop(&mut self, top: usize) -> usize {
-        self.0[top % SIZE] = NodeId::NONE;
-        top.wrapping_sub(1)
-    }
+    modes: [Mode; SIZE],
+    /// The mode of the entries that are nodes.
+    pub mode: Mode,
 }
 
 #[allow(clippy::indexing_slicing, reason = "each index is reduced by the size")]
 impl Returns {
-    pub const EMPTY: Self =
-        Self { nodes: Ring([NodeId::NONE; SIZE + 1]), top: 0, addresses: [0; SIZE] };
+    pub const EMPTY: Self = Self {
+        top: 0,
+        nodes: [NodeId::NONE; SIZE],
+        addresses: [0; SIZE],
+        modes: [Mode::Bits16; SIZE],
+        mode: Mode::Bits16,
+    };
 
-    #[inline]
+    /// Pushes `node` unless it is `NONE`.
+    #[inline(always)]
     pub fn push(&mut self, node: NodeId) {
-        self.top = self.nodes.push(self.top, node);
-    }
-
-    #[inline]
-    pub fn peek(&self, cache: &Cache) -> Option<u64> {
-        match self.nodes.get(self.top) {
-            NodeId::NONE => None,
-            NodeId::SPILLED => Some(self.addresses[self.top % SIZE]),
-            id => Some(cache.node(id).ip),
+        if node != NodeId::NONE {
+            self.top = self.top.wrapping_add(1);
+            self.nodes[self.top % SIZE] = node;
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub const fn pop(&mut self) {
-        self.top = self.nodes.pop(self.top);
+        self.nodes[self.top % SIZE] = NodeId::NONE;
+        self.top = self.top.wrapping_sub(1);
     }
 
+    #[inline(always)]
+    pub const fn top(&self) -> NodeId {
+        self.nodes[self.top % SIZE]
+    }
+
+    /// The address on top.
+    #[inline]
+    pub fn peek(&self, nodes: Nodes<'_>) -> Option<u64> {
+        match self.top() {
+            NodeId::NONE => None,
+            NodeId::SPILLED => Some(self.addresses[self.top % SIZE]),
+            id => Some(nodes.get(id).ip),
+        }
+    }
+
+    /// Whether the call on top ran in a wider mode than the code now does.
+    pub fn is_too_wide(&self) -> bool {
+        self.top() == NodeId::SPILLED && self.modes[self.top % SIZE].bits() > self.mode.bits()
+    }
+
+    #[inline(never)]
     pub fn clear(&mut self) {
-        while self.nodes.get(self.top) != NodeId::NONE {
+        while self.top() != NodeId::NONE {
             self.pop();
         }
     }
 
     /// Turns the nodes into addresses, before they vanish or come to mean other code.
-    pub fn spill(&mut self, cache: &Cache) {
+    #[inline(never)]
+    pub fn spill(&mut self, nodes: Nodes<'_>) {
         // Spilled entries are always the oldest.
-        let mut index = self.top;
-        while self.nodes.get(index).is_node() {
-            self.addresses[index % SIZE] = cache.node(self.nodes.get(index)).ip;
-            self.nodes.0[index % SIZE] = NodeId::SPILLED;
+        let mut index = self.top % SIZE;
+        while self.nodes[index % SIZE].is_node() {
+            let id = core::mem::replace(&mut self.nodes[index % SIZE], NodeId::SPILLED);
+            (self.addresses[index % SIZE], self.modes[index % SIZE]) =
+                (nodes.get(id).ip, self.mode);
             index = index.wrapping_sub(1);
         }
     }

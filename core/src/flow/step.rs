@@ -2,7 +2,7 @@
 
 use super::Reason;
 use super::engine::{Engine, State};
-use crate::buffer::{Ending, Trace};
+use crate::buffer::Ending;
 use crate::event::{Error, Kind, Transaction};
 use crate::image::Code;
 use crate::packet::Halt;
@@ -11,6 +11,8 @@ use crate::packet::Halt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     Nothing,
+    /// Nothing, and the reader may need more bytes.
+    Busy,
     Block,
     Event,
     Gap,
@@ -19,27 +21,29 @@ pub(super) enum Step {
 }
 
 impl Engine {
-    pub(super) fn step(&mut self, trace: &mut dyn Trace, code: &mut dyn Code) -> Step {
+    #[inline(never)]
+    pub(super) fn step(&mut self, segment: &[u8], code: &mut dyn Code) -> Step {
         if self.walk.due > 0 {
             self.walk.due -= 1;
             return self.deliver();
         }
         if self.walk.outcomes.is_empty() && self.stream.machine.queue.ready() == 0 {
-            match self.stream.read_past(0, trace) {
+            match self.stream.read_past(0, segment) {
                 Ok(()) => {}
-                Err(Halt::Busy) => return Step::Nothing,
+                Err(Halt::Busy) => return Step::Busy,
                 Err(Halt::End(_)) if self.stream.reader.open_ended => return Step::NeedsInput,
                 Err(Halt::End(ending)) => return self.drain(ending, code),
             }
         }
         match self.walk.state {
-            State::On => self.advance(trace, code),
+            State::On => self.advance(segment, code),
             State::Lost => self.recover(),
             State::Off | State::Unknown | State::Finished => self.deliver(),
         }
     }
 
     /// Takes the first event, whose place the flow has reached.
+    #[inline(never)]
     pub(super) fn deliver(&mut self) -> Step {
         let walk = &mut self.walk;
         let event = self.stream.machine.queue.at_mut(0);
@@ -63,7 +67,7 @@ impl Engine {
                 let ip = event.ip.unwrap_or(0);
                 *resumed = walk.resume_ip == Some(ip);
                 // Then the return that pops this entry ran untraced.
-                if walk.left_by_near_branch && self.returns.peek(&self.cache) == Some(ip) {
+                if walk.left_by_near_branch && self.returns.peek(self.cache.nodes()) == Some(ip) {
                     self.returns.pop();
                 }
                 self.start(ip);
@@ -82,7 +86,7 @@ impl Engine {
                 if event.ip.is_some() || matches!(kind, Kind::Trigger(_)) {
                     walk.anchor();
                 }
-                (walk.silent_blocks, walk.loop_mark) = (0, None);
+                walk.silent_blocks = 0;
                 self.note_situation();
             }
         }
@@ -101,6 +105,7 @@ impl Engine {
     }
 
     /// Applies what the first event says of the mode, the address space or the transaction.
+    #[inline(never)]
     pub(super) fn note_situation(&mut self) {
         let walk = &mut self.walk;
         match self.stream.machine.queue.at(0).kind {
@@ -130,8 +135,12 @@ impl Engine {
         self.returns.clear();
         match ip {
             Some(ip) => self.start(ip),
-            None if self.stream.machine.queue.at(0).kind == (Kind::Sync { cut_short: false }) => {
-                self.walk.state = State::Off;
+            None if matches!(
+                self.stream.machine.queue.at(0).kind,
+                Kind::Sync { cut_short: false }
+            ) =>
+            {
+                self.walk.state = State::Off
             }
             None => self.walk.state = State::Unknown,
         }

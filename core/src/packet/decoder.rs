@@ -2,10 +2,21 @@
 
 use core::task::Poll;
 
-use super::{Halt, Located, Reader, SyncTo};
+use super::{Error, Miss, Packet, Reader, SyncTo};
 use crate::Budget;
 use crate::buffer::Trace;
 use crate::cpu::Errata;
+
+/// A packet or an error, and where it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Located {
+    /// The offset of the first byte.
+    pub offset: u64,
+    /// The size of the packet, or zero for an error.
+    pub size: usize,
+    /// What is there.
+    pub packet: Result<Packet, Error>,
+}
 
 /// Iterates over the packets of a trace, from its first PSB. After an error it goes on at the next.
 ///
@@ -38,15 +49,32 @@ impl<T: Trace> Decoder<T> {
     /// The next packet or error, or `None` at the end.
     #[inline]
     pub fn poll_next(&mut self, budget: &mut Budget) -> Poll<Option<Located>> {
-        budget.drive(|| Halt::poll(self.reader.next(&mut self.trace)))
+        budget.drive(|| self.step())
+    }
+
+    #[inline(always)]
+    fn step(&mut self) -> Poll<Option<Located>> {
+        let offset = self.reader.offset();
+        match self.reader.next(self.trace.segment(), false) {
+            Ok((packet, size)) => Poll::Ready(Some(Located { offset, size, packet: Ok(packet) })),
+            Err(Miss::Error) => {
+                let (error, offset) = self.reader.error;
+                Poll::Ready(Some(Located { offset, size: 0, packet: Err(error) }))
+            }
+            Err(Miss::Halt(halt)) => self.reader.answer(halt, &mut self.trace),
+        }
     }
 }
 
 impl<T: Trace> Iterator for Decoder<T> {
     type Item = Located;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Located> {
-        Budget::finish(|budget| self.poll_next(budget))
+        loop {
+            if let Poll::Ready(item) = self.step() {
+                return item;
+            }
+        }
     }
 }

@@ -5,6 +5,7 @@ use super::{Ip, Tnt};
 /// One packet. In each, `has_ip` says that a FUP follows and gives its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
+#[repr(u8)]
 pub enum Packet {
     /// Filler.
     Pad,
@@ -76,6 +77,7 @@ pub enum Packet {
 
 impl Packet {
     /// Whether the packet leaves a PEBS block open.
+    #[inline(always)]
     pub(super) const fn fits_in_block(&self) -> bool {
         use Packet::{Bip, Cbr, CorruptTma, Cyc, ExStop, Fup, Mnt, Mtc, Pad, Pwre, Pwrx, Tma, Tsc};
         matches!(self, Pad | Bip { .. } | Fup(_) | Mnt(_))

@@ -11,14 +11,14 @@ mod reader;
 mod sync;
 mod tnt;
 
-pub use decoder::Decoder;
+pub use decoder::{Decoder, Located};
 pub use encode::EncodeError;
 pub use error::Error;
 pub use ip::{Ip, IpForm};
 pub use kinds::{ItemSize, Mwait, Packet, PowerEntry, PowerExit, Trigger};
 pub use parse::Parser;
 pub(crate) use parse::{Frequent, Window, leading_pads};
-pub use reader::Located;
-pub(crate) use reader::{Halt, Reader};
+
+pub(crate) use reader::{Halt, Miss, Reader};
 pub use sync::SyncTo;
 pub use tnt::Tnt;

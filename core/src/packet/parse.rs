@@ -9,6 +9,8 @@ pub(crate) type Window = [u8; 16];
 /// The PSB, as two equal words.
 pub(super) const PSB_WORD: u64 = 0x8202_8202_8202_8202;
 
+const LONGEST_CYC: usize = 10;
+
 /// The packets that make up nearly all of a trace. The flow engine takes them straight from
 /// [`Parser::frequent`], which is inlined into its loop.
 #[derive(Clone, Copy)]
@@ -18,6 +20,24 @@ pub(crate) enum Frequent {
     Tip(Ip),
     Cyc(u64),
     Mtc(u8),
+}
+
+/// What can be wrong with the bytes of one packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Malformed {
+    Opcode,
+    Payload,
+    Truncated,
+}
+
+impl From<Malformed> for Error {
+    fn from(malformed: Malformed) -> Self {
+        match malformed {
+            Malformed::Opcode => Self::UnknownOpcode,
+            Malformed::Payload => Self::BadPayload,
+            Malformed::Truncated => Self::Truncated,
+        }
+    }
 }
 
 /// Reads packets from bytes that the caller has lined up.
@@ -42,10 +62,10 @@ fn word(window: &Window, at: usize) -> u64 {
     bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes))
 }
 
-/// How many PAD packets a window begins with, counting up to eight.
+/// How many PAD packets `bytes` begin with, counting up to 16.
 #[inline(always)]
-pub(crate) fn leading_pads(window: &Window) -> usize {
-    word(window, 0).trailing_zeros() as usize / 8
+pub(crate) fn leading_pads<const N: usize>(bytes: &[u8; N]) -> usize {
+    bytes.first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes).trailing_zeros() as usize / 8)
 }
 
 const fn low_bits(value: u64, count: u32) -> u64 {
@@ -62,6 +82,7 @@ fn ip(window: &Window) -> Option<(Ip, usize)> {
     Some((Ip::new(form, word(window, 1)), 1 + form.size()))
 }
 
+#[inline(always)]
 fn item(window: &Window, at: usize, size: ItemSize) -> u64 {
     low_bits(word(window, at), 8 * size as u32)
 }
@@ -73,18 +94,23 @@ impl Parser {
     }
 
     /// The packet at the start of `bytes`, and its size.
-    #[inline]
     pub fn parse(&mut self, bytes: &[u8]) -> Result<(Packet, usize), Error> {
-        let mut padded = [0; 16];
-        let window = bytes.first_chunk().unwrap_or_else(|| {
-            crate::copy_prefix(&mut padded, bytes);
-            &padded
-        });
+        let mut window = [0; 16];
+        let available = crate::copy_prefix(&mut window, bytes);
+        Ok(self.parse_window(&window, available)?)
+    }
+
+    /// The packet in `window`, of which only the `available` bytes are real and the rest are zero.
+    #[inline(always)]
+    pub(super) fn parse_window(
+        &mut self,
+        window: &Window,
+        available: usize,
+    ) -> Result<(Packet, usize), Malformed> {
         let (packet, size) = self.any(window);
         // Whether SKD007 struck shows only in the byte after the would-be CYC.
-        let undecided = bytes.len() == 2 && self.is_cut_cyc([window[0], window[1], 0xf3]);
-        if size > bytes.len() || undecided {
-            return Err(Error::Truncated);
+        if size > available || available == 2 && self.is_cut_cyc([window[0], window[1], 0xf3]) {
+            return Err(Malformed::Truncated);
         }
         let packet = packet?;
         match packet {
@@ -95,6 +121,7 @@ impl Parser {
         Ok((packet, size))
     }
 
+    #[inline(always)]
     pub(crate) const fn in_block(&self) -> bool {
         self.block.is_some()
     }
@@ -140,7 +167,7 @@ impl Parser {
 
     /// The packet in `window` and its size, or an error and the bytes it took to find that out.
     #[inline(always)]
-    fn any(&self, window: &Window) -> (Result<Packet, Error>, usize) {
+    fn any(&self, window: &Window) -> (Result<Packet, Malformed>, usize) {
         let [header, second, third, ..] = *window;
         if let Some(size) = self.block.filter(|_| header & 7 == 4) {
             let packet = Packet::Bip { id: header >> 3, value: item(window, 1, size), size };
@@ -162,7 +189,7 @@ impl Parser {
                 Some((ip, size)) if kind == 0x01 => (Ok(Packet::TipPgd(ip)), size),
                 Some((ip, size)) if kind == 0x11 => (Ok(Packet::TipPge(ip)), size),
                 Some((ip, size)) => (Ok(Packet::Fup(ip)), size),
-                None => (Err(Error::BadPayload), 1),
+                None => (Err(Malformed::Payload), 1),
             };
         }
         match header {
@@ -176,19 +203,22 @@ impl Parser {
                 (Ok(Packet::Trig { trigger, has_ip: bit(second, 7) }), size)
             }
             _ if self.is_cut_cyc([header, second, third]) => (Ok(Packet::Ovf), 3),
-            _ if header & 3 == 3 => long_cyc(window),
-            _ => (Err(Error::UnknownOpcode), 1),
+            _ if header & 3 == 3 => match long_cyc(window) {
+                (cycles, size @ ..=LONGEST_CYC) => (Ok(Packet::Cyc(cycles)), size),
+                _ => (Err(Malformed::Payload), LONGEST_CYC),
+            },
+            _ => (Err(Malformed::Opcode), 1),
         }
     }
 
     #[inline(always)]
-    fn extended(&self, window: &Window) -> (Result<Packet, Error>, usize) {
+    fn extended(&self, window: &Window) -> (Result<Packet, Malformed>, usize) {
         let [_, opcode, third, fourth, ..] = *window;
         let payload = word(window, 2);
         let has_ip = bit(opcode, 7);
         let (packet, size) = match opcode {
             0x82 if word(window, 0) == PSB_WORD && word(window, 8) == PSB_WORD => (Packet::Psb, 16),
-            0x82 => return (Err(Error::BadPayload), 16),
+            0x82 => return (Err(Malformed::Payload), 16),
             0x23 => (Packet::PsbEnd, 2),
             0x43 => {
                 (Packet::Pip { cr3: low_bits(payload, 48) >> 1 << 5, non_root: bit(third, 0) }, 8)
@@ -197,16 +227,16 @@ impl Parser {
             0x03 => (Packet::Cbr(third), 4),
             0x73 => return self.tma(payload),
             // A long TNT gets here only if it has no outcomes.
-            0xa3 => return (Err(Error::BadPayload), 8),
+            0xa3 => return (Err(Malformed::Payload), 8),
             0xf3 => (Packet::Ovf, 2),
             0x83 => (Packet::TraceStop, 2),
             0xc3 if third == 0x88 => (Packet::Mnt(word(window, 3)), 11),
-            0xc3 => return (Err(Error::UnknownOpcode), 3),
+            0xc3 => return (Err(Malformed::Opcode), 3),
             0x12 | 0x32 | 0x92 | 0xb2 => {
                 let size = if bit(opcode, 5) { ItemSize::Eight } else { ItemSize::Four };
                 (Packet::Ptw { payload: item(window, 2, size), size, has_ip }, 2 + size as usize)
             }
-            0x52 | 0x72 | 0xd2 | 0xf2 => return (Err(Error::BadPayload), 2),
+            0x52 | 0x72 | 0xd2 | 0xf2 => return (Err(Malformed::Payload), 2),
             0x62 | 0xe2 => (Packet::ExStop { has_ip }, 2),
             0xc2 => {
                 let mwait = Mwait { hints: payload as u32, extensions: (payload >> 32) as u32 };
@@ -233,12 +263,13 @@ impl Parser {
             0x33 | 0xb3 => (Packet::Bep { has_ip }, 2),
             0x13 => (Packet::Cfe { kind: third & 0x1f, vector: fourth, has_ip: bit(third, 7) }, 4),
             0x53 => (Packet::Evd { kind: third & 0x3f, value: word(window, 3) }, 11),
-            _ => return (Err(Error::UnknownOpcode), 2),
+            _ => return (Err(Malformed::Opcode), 2),
         };
         (Ok(packet), size)
     }
 
-    fn tma(&self, payload: u64) -> (Result<Packet, Error>, usize) {
+    #[inline(always)]
+    fn tma(&self, payload: u64) -> (Result<Packet, Malformed>, usize) {
         const RESERVED: u64 = 0xfe_00_ff_00_00;
         if payload & RESERVED == 0 {
             let fast_counter = (payload >> 24) as u16;
@@ -246,28 +277,32 @@ impl Parser {
         } else if self.errata.contains(Errata::SKZ84) {
             (Ok(Packet::CorruptTma), 8)
         } else {
-            (Err(Error::BadPayload), 7)
+            (Err(Malformed::Payload), 7)
         }
     }
 }
 
-fn mode(payload: u8) -> Result<Packet, Error> {
+#[inline(always)]
+fn mode(payload: u8) -> Result<Packet, Malformed> {
     let [first, second, third] = [0, 1, 2].map(|index| bit(payload, index));
     match payload >> 5 {
         0 => Ok(Packet::ModeExec { long: first, default_32: second, interrupts: third }),
         1 => Ok(Packet::ModeTsx { inside: first, aborted: second }),
-        _ => Err(Error::BadPayload),
+        _ => Err(Malformed::Payload),
     }
 }
 
-fn long_cyc(window: &Window) -> (Result<Packet, Error>, usize) {
-    const LONGEST: usize = 10;
+/// The cycles and the size, which is over [`LONGEST_CYC`] if the packet does not end in time.
+#[inline(never)]
+fn long_cyc(window: &Window) -> (u64, usize) {
     let mut cycles = u64::from(window[0] >> 3);
-    for (index, byte) in window.iter().enumerate().take(LONGEST).skip(1) {
-        cycles |= u64::from(byte >> 1) << (7 * index - 2);
+    let mut size = 1;
+    while let Some(byte) = window.get(size).filter(|_| size < LONGEST_CYC) {
+        cycles |= u64::from(byte >> 1) << (7 * size - 2);
         if !bit(*byte, 0) {
-            return (Ok(Packet::Cyc(cycles)), index + 1);
+            break;
         }
+        size += 1;
     }
-    (Err(Error::BadPayload), LONGEST)
+    (cycles, size + 1)
 }

@@ -1,9 +1,9 @@
 //! Packets from a trace, in bounded steps.
 
-use core::task::Poll;
+use core::task::{Poll, ready};
 
 use super::cursor::{Cursor, LOOKAHEAD};
-use super::parse::leading_pads;
+use super::parse::{Malformed, leading_pads};
 use super::sync::{self, Backward, SyncTo};
 use super::{Error, Packet, Parser};
 use crate::buffer::{Ending, Stall, Trace};
@@ -12,42 +12,28 @@ use crate::cpu::Errata;
 /// Why a step gave nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Halt {
-    /// It did its share of the work. Take another.
+    /// It did its share of the work. Call [`Reader::fill`], and take another.
     Busy,
     /// The piece is used up.
     End(Ending),
 }
 
-impl Halt {
-    /// A step's result as the answer to a request for the next item.
-    #[inline]
-    pub fn poll<T>(step: Result<T, Self>) -> Poll<Option<T>> {
-        match step {
-            Err(Self::Busy) => Poll::Pending,
-            step => Poll::Ready(step.ok()),
-        }
-    }
-}
-
-/// A packet or an error, and where it is.
+/// What a step gave in place of a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Located {
-    /// The offset of the first byte.
-    pub offset: u64,
-    /// The size of the packet, or zero for an error.
-    pub size: usize,
-    /// What is there.
-    pub packet: Result<Packet, Error>,
+pub(crate) enum Miss {
+    Halt(Halt),
+    /// The error is in [`Reader::error`].
+    Error,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
-    /// Nothing but padding has been read.
-    Fresh,
     /// The position is at a packet boundary.
     InStep,
+    /// Nothing but padding has been read.
+    Fresh,
     Searching,
-    SearchingBack(Backward),
+    SearchingBack,
 }
 
 /// Reads packets, and finds its way back to a PSB after an error.
@@ -58,6 +44,9 @@ pub(crate) struct Reader {
     state: State,
     /// Whether another piece may follow this one.
     pub open_ended: bool,
+    /// The last error and its offset.
+    pub error: (Error, u64),
+    backward: Backward,
     /// The PSB that [`sync`](Self::sync) chose last.
     chosen: Option<u64>,
     /// No search goes back before this, which is past the last PSB.
@@ -71,68 +60,74 @@ impl Reader {
             parser: Parser::new(errata),
             state: State::Fresh,
             open_ended: false,
+            error: (Error::NoSync, 0),
+            backward: Backward::NONE,
             chosen: None,
             search_floor: 0,
         }
     }
 
     /// The offset of the first byte not yet read.
-    #[inline]
+    #[inline(always)]
     pub const fn offset(&self) -> u64 {
-        self.cursor.offset
+        self.cursor.offset()
+    }
+
+    /// Gets more bytes from the trace, if they are needed.
+    #[inline(always)]
+    pub fn fill(&mut self, trace: &mut dyn Trace) {
+        self.cursor.fill(trace);
+    }
+
+    /// Acts on a halt, and gives what it means to a request for the next item.
+    #[inline(always)]
+    pub fn answer<T>(&mut self, halt: Halt, trace: &mut dyn Trace) -> Poll<Option<T>> {
+        if halt != Halt::Busy {
+            return Poll::Ready(None);
+        }
+        self.fill(trace);
+        Poll::Pending
     }
 
     /// The bytes at hand, if a packet outside any PEBS block begins them. Else none.
-    #[inline]
-    pub fn packets_at_hand<'a>(&'a self, trace: &'a (impl Trace + ?Sized)) -> &'a [u8] {
-        let in_step = matches!(self.state, State::InStep) && !self.parser.in_block();
-        if in_step { self.cursor.bytes(trace) } else { &[] }
+    #[inline(always)]
+    pub fn packets_at_hand<'a>(&'a self, segment: &'a [u8]) -> &'a [u8] {
+        let in_step = self.state == State::InStep && !self.parser.in_block();
+        if in_step { self.cursor.bytes(segment) } else { &[] }
     }
 
     /// Moves past whole packets that the caller has read from the bytes at hand.
-    #[inline]
+    #[inline(always)]
     pub const fn consume(&mut self, bytes: usize) {
-        self.cursor.offset += bytes as u64;
+        self.cursor.advance(bytes);
     }
 
-    /// Moves past a bounded run of PAD packets.
-    #[inline]
-    pub fn skip_padding(&mut self, trace: &(impl Trace + ?Sized)) {
-        let bytes = self.packets_at_hand(trace);
-        let mut skipped = 0;
-        while let Some(window) = bytes.get(skipped..).and_then(<[u8]>::first_chunk) {
-            let pads = leading_pads(window);
-            skipped += pads;
-            if pads < 8 || skipped >= 256 {
-                break;
-            }
+    /// The next packet and its size. With `skip_pads`, a run of PAD packets may be left out, or
+    /// come as one.
+    #[inline(always)]
+    pub fn next(&mut self, segment: &[u8], skip_pads: bool) -> Result<(Packet, usize), Miss> {
+        if self.state != State::InStep {
+            return Err(self.find_step(segment));
         }
-        self.consume(skipped);
-    }
-
-    #[inline]
-    pub fn next(&mut self, trace: &mut (impl Trace + ?Sized)) -> Result<Located, Halt> {
-        if !matches!(self.state, State::InStep) {
-            return self.find_step(trace);
+        let mut bytes = self.cursor.bytes(segment);
+        let mut pads = 0;
+        if skip_pads && let Some(window) = bytes.first_chunk::<32>() {
+            pads = leading_pads(window);
+            bytes = bytes.get(pads..).unwrap_or_default();
         }
-        let short = self.cursor.bytes(trace).len() < LOOKAHEAD;
-        let stall = if short { self.cursor.fill(trace).err() } else { None };
-        let offset = self.cursor.offset;
-        match (self.parser.parse(self.cursor.bytes(trace)), stall) {
-            (Ok((packet, size)), _) => {
-                self.consume(size);
-                if matches!(packet, Packet::Psb) {
-                    self.search_floor = offset + 1;
-                }
-                Ok(Located { offset, size, packet: Ok(packet) })
-            }
-            (Err(Error::Truncated), Some(stall)) => self.stalled(stall),
-            (Err(error), _) => {
-                // The packets just read may have been noise that swallowed the start of a PSB.
-                self.cursor.jump(offset.saturating_sub(15).max(self.search_floor));
-                Ok(self.fail(offset, error))
-            }
+        let window = match bytes.first_chunk() {
+            Some(window) => window,
+            None if self.cursor.stall.is_some() => self.cursor.padded(),
+            None => return Err(Miss::Halt(Halt::Busy)),
+        };
+        let parsed = self.parser.parse_window(window, bytes.len());
+        self.cursor.advance(pads);
+        let (packet, size) = parsed.map_err(|malformed| self.reject(malformed))?;
+        if matches!(packet, Packet::Psb) {
+            self.search_floor = self.offset() + 1;
         }
+        self.cursor.advance(size);
+        Ok((packet, size))
     }
 
     /// Gives up on the packets before the next PSB.
@@ -141,79 +136,86 @@ impl Reader {
         self.parser.leave_block();
     }
 
-    fn fail(&mut self, offset: u64, error: Error) -> Located {
-        self.lose_step();
-        Located { offset, size: 0, packet: Err(error) }
+    #[cold]
+    fn reject(&mut self, malformed: Malformed) -> Miss {
+        if malformed == Malformed::Truncated {
+            return self.stalled();
+        }
+        let offset = self.offset();
+        // The packets just read may have been noise that swallowed the start of a PSB.
+        self.cursor.jump(offset.saturating_sub(15).max(self.search_floor));
+        self.fail(malformed.into(), offset)
     }
 
-    fn stalled(&mut self, stall: Stall) -> Result<Located, Halt> {
-        match stall {
-            Stall::Busy => Err(Halt::Busy),
-            Stall::End(ending) => Err(Halt::End(ending)),
-            Stall::Lost { fault, resume } => {
-                self.cursor.offset = resume;
+    fn fail(&mut self, error: Error, offset: u64) -> Miss {
+        self.lose_step();
+        self.error = (error, offset);
+        Miss::Error
+    }
+
+    /// The bytes at hand are used up. The next step asks the trace again, since it may have grown.
+    #[inline(never)]
+    fn stalled(&mut self) -> Miss {
+        match self.cursor.stall.take() {
+            None | Some(Stall::Busy) => Miss::Halt(Halt::Busy),
+            Some(Stall::End(ending)) => Miss::Halt(Halt::End(ending)),
+            Some(Stall::Lost { fault, resume }) => {
+                self.cursor.jump(resume);
                 self.search_floor = resume;
-                Ok(self.fail(self.cursor.stalled_at(), Error::Buffer(fault)))
+                self.fail(Error::Buffer(fault), self.cursor.stalled_at())
             }
         }
     }
 
-    /// One step towards a PSB. It gives no packet, but perhaps an error.
+    /// One step towards a PSB.
     #[cold]
-    fn find_step(&mut self, trace: &mut (impl Trace + ?Sized)) -> Result<Located, Halt> {
-        if matches!(self.state, State::Fresh) {
-            return self.begin(trace);
+    fn find_step(&mut self, segment: &[u8]) -> Miss {
+        if self.state == State::Fresh
+            && let Some(miss) = self.begin(segment)
+        {
+            return miss;
         }
         self.state = State::Searching;
-        match sync::forward(&mut self.cursor, trace, u64::MAX, self.open_ended) {
-            Ok(true) => self.state = State::InStep,
-            Ok(false) => {}
-            Err(stall) => return self.stalled(stall),
+        if sync::forward(&mut self.cursor, segment, u64::MAX, self.open_ended) {
+            self.state = State::InStep;
+            return Miss::Halt(Halt::Busy);
         }
-        Err(Halt::Busy)
+        self.stalled()
     }
 
     /// Skips the padding at the start, and says so if anything else comes before the first PSB.
-    fn begin(&mut self, trace: &mut (impl Trace + ?Sized)) -> Result<Located, Halt> {
-        let stall = self.cursor.fill(trace).err();
-        if stall != Some(Stall::Busy) && trace.wrapped() {
-            return Ok(self.fail(0, Error::Overwritten));
-        }
-        let bytes = self.cursor.bytes(trace);
+    fn begin(&mut self, segment: &[u8]) -> Option<Miss> {
+        let bytes = self.cursor.bytes(segment);
         let padding = bytes.iter().take(512).take_while(|byte| **byte == 0).count();
-        match stall {
-            _ if padding > 0 => self.consume(padding),
-            Some(Stall::Busy) => {}
-            Some(stall @ Stall::End(_)) if self.open_ended => return self.stalled(stall),
-            Some(stall) if bytes.is_empty() => return self.stalled(stall),
-            _ if sync::starts_with_psb(bytes) => self.state = State::InStep,
-            _ => return Ok(self.fail(self.cursor.offset, Error::NoSync)),
+        let undecided = match self.cursor.stall {
+            None => bytes.len() < LOOKAHEAD,
+            Some(Stall::End(_)) if self.open_ended => true,
+            Some(_) => bytes.is_empty(),
+        };
+        if self.cursor.wrapped {
+            Some(self.fail(Error::Overwritten, 0))
+        } else if padding > 0 {
+            self.cursor.advance(padding);
+            Some(Miss::Halt(Halt::Busy))
+        } else if undecided {
+            Some(self.stalled())
+        } else {
+            (!sync::starts_with_psb(bytes)).then(|| self.fail(Error::NoSync, self.offset()))
         }
-        Err(Halt::Busy)
     }
 
     /// One step towards the chosen PSB. The answer is its offset, if there is one.
     ///
     /// Without one, reading goes on at the first PSB after the place where the search ended.
-    pub fn sync(&mut self, trace: &mut (impl Trace + ?Sized), to: SyncTo) -> Poll<Option<u64>> {
-        let found = match to {
+    pub fn sync(&mut self, trace: &mut dyn Trace, to: SyncTo) -> Poll<Option<u64>> {
+        let found = ready!(match to {
             SyncTo::Next => {
-                self.lose_step();
                 let after_chosen = self.chosen.map_or(0, |chosen| chosen + 1);
-                self.cursor.offset = self.cursor.offset.max(after_chosen);
-                core::task::ready!(self.search_below(trace, u64::MAX))
+                self.search(trace, self.offset().max(after_chosen), u64::MAX)
             }
-            SyncTo::Offset(offset) => {
-                self.lose_step();
-                self.cursor.jump(offset);
-                match self.search_below(trace, offset.saturating_add(1)) {
-                    Poll::Pending if self.cursor.offset == offset => return Poll::Pending,
-                    Poll::Ready(found) => found,
-                    Poll::Pending => None,
-                }
-            }
-            SyncTo::Previous => core::task::ready!(self.search_back(trace)),
-        };
+            SyncTo::Offset(offset) => self.search(trace, offset, offset.saturating_add(1)),
+            SyncTo::Previous => self.search_back(trace),
+        });
         self.lose_step();
         if let Some(offset) = found {
             self.cursor.jump(offset);
@@ -222,34 +224,32 @@ impl Reader {
         Poll::Ready(found)
     }
 
-    fn search_below(&mut self, trace: &mut (impl Trace + ?Sized), limit: u64) -> Poll<Option<u64>> {
-        match sync::forward(&mut self.cursor, trace, limit, self.open_ended) {
-            Ok(true) => return Poll::Ready(Some(self.cursor.offset)),
-            Err(Stall::End(_)) => return Poll::Ready(None),
-            Err(Stall::Lost { resume, .. }) => self.cursor.offset = resume,
-            Ok(false) | Err(Stall::Busy) => {}
-        }
-        Poll::Pending
+    fn search(&mut self, trace: &mut dyn Trace, from: u64, limit: u64) -> Poll<Option<u64>> {
+        self.lose_step();
+        self.cursor.jump(from);
+        sync::step(&mut self.cursor, trace, limit, self.open_ended)
     }
 
-    fn search_back(&mut self, trace: &mut (impl Trace + ?Sized)) -> Poll<Option<u64>> {
-        if let State::SearchingBack(search) = &mut self.state {
-            return search.step(&mut self.cursor, trace);
+    fn search_back(&mut self, trace: &mut dyn Trace) -> Poll<Option<u64>> {
+        if self.state == State::SearchingBack {
+            return self.backward.step(&mut self.cursor, trace);
         }
         let before = match self.chosen {
             Some(chosen) => chosen,
-            None => self.cursor.absolute(core::task::ready!(trace.size())),
+            None => self.cursor.absolute(ready!(trace.size())),
         };
-        self.state = State::SearchingBack(Backward::before(before, &mut self.cursor));
+        self.backward = Backward::before(before, &mut self.cursor);
+        self.state = State::SearchingBack;
         Poll::Pending
     }
 
     /// Goes on into a following piece. The last step must have given [`Halt::End`].
-    pub const fn next_piece(&mut self, afresh: bool) {
+    pub fn next_piece(&mut self, afresh: bool) {
         self.cursor.next_piece();
         if afresh {
             self.lose_step();
-            (self.cursor.offset, self.state) = (self.end(), State::Fresh);
+            self.cursor.jump(self.end());
+            self.state = State::Fresh;
         }
     }
 

@@ -46,26 +46,38 @@ fn find(bytes: &[u8], starts: usize) -> Option<usize> {
     None
 }
 
-/// One step towards the first PSB that begins before `limit`. It leaves the cursor at the PSB, or
-/// past what it has ruled out.
-pub(super) fn forward(
-    cursor: &mut Cursor,
-    trace: &mut (impl Trace + ?Sized),
-    limit: u64,
-    open_ended: bool,
-) -> Result<bool, Stall> {
-    let stall = cursor.fill(trace).err();
-    let bytes = cursor.bytes(trace);
-    let decidable = match stall {
+/// Looks among the bytes at hand for the first PSB that begins before `limit`. It leaves the cursor
+/// at the PSB, or past what it has ruled out.
+pub(super) fn forward(cursor: &mut Cursor, segment: &[u8], limit: u64, open_ended: bool) -> bool {
+    let bytes = cursor.bytes(segment);
+    let decidable = match cursor.stall {
         None => bytes.len().saturating_sub(LOOKAHEAD - 1),
-        Some(Stall::Busy) => 0,
         Some(Stall::End(_)) if open_ended => 0,
         Some(_) => bytes.len(),
     };
-    let starts = limit.saturating_sub(cursor.offset).min(STRIDE).min(decidable as u64);
-    let found = find(bytes, starts as usize);
-    cursor.offset += found.map_or(starts, |at| at as u64);
-    stall.filter(|_| found.is_none()).map_or(Ok(found.is_some()), Err)
+    let starts = limit.saturating_sub(cursor.offset()).min(STRIDE).min(decidable as u64) as usize;
+    let found = find(bytes, starts);
+    cursor.advance(found.unwrap_or(starts));
+    found.is_some()
+}
+
+/// One step towards the first PSB that begins before `limit`, passing over what cannot be read.
+pub(super) fn step(
+    cursor: &mut Cursor,
+    trace: &mut dyn Trace,
+    limit: u64,
+    open_ended: bool,
+) -> Poll<Option<u64>> {
+    cursor.fill(trace);
+    if forward(cursor, trace.segment(), limit, open_ended) {
+        return Poll::Ready(Some(cursor.offset()));
+    }
+    match cursor.stall.take() {
+        Some(Stall::End(_)) => return Poll::Ready(None),
+        Some(Stall::Lost { resume, .. }) => cursor.jump(resume),
+        _ => {}
+    }
+    if cursor.offset() < limit { Poll::Pending } else { Poll::Ready(None) }
 }
 
 /// A search for the last PSB before an offset. It goes back a stride at a time and searches each
@@ -78,30 +90,21 @@ pub(super) struct Backward {
 }
 
 impl Backward {
+    pub const NONE: Self = Self { start: 0, end: 0, found: None };
+
     pub fn before(offset: u64, cursor: &mut Cursor) -> Self {
         cursor.jump(offset.saturating_sub(STRIDE));
-        Self { start: cursor.offset, end: offset, found: None }
+        Self { start: cursor.offset(), end: offset, found: None }
     }
 
-    pub fn step(
-        &mut self,
-        cursor: &mut Cursor,
-        trace: &mut (impl Trace + ?Sized),
-    ) -> Poll<Option<u64>> {
-        if cursor.offset >= self.end {
-            if self.found.is_some() || self.start <= cursor.oldest() {
-                return Poll::Ready(self.found);
-            }
+    pub fn step(&mut self, cursor: &mut Cursor, trace: &mut dyn Trace) -> Poll<Option<u64>> {
+        if let Some(offset) = core::task::ready!(step(cursor, trace, self.end, false)) {
+            self.found = Some(offset);
+            cursor.advance(1);
+        } else if self.found.is_some() || self.start <= cursor.oldest() {
+            return Poll::Ready(self.found);
+        } else {
             *self = Self::before(self.start, cursor);
-        }
-        match forward(cursor, trace, self.end, false) {
-            Ok(true) => {
-                self.found = Some(cursor.offset);
-                cursor.offset += 1;
-            }
-            Ok(false) | Err(Stall::Busy) => {}
-            Err(Stall::Lost { resume, .. }) => cursor.offset = resume,
-            Err(Stall::End(_)) => cursor.offset = self.end,
         }
         Poll::Pending
     }

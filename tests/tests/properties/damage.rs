@@ -111,7 +111,6 @@ fn corrupt(rng: &mut Rng, trace: &mut Vec<u8>) {
 }
 
 #[test]
-#[ignore = "recovery at the next IP can restart at one packet for ever"]
 fn corruption_ends_in_the_same_result_for_every_arena_size() {
     for seed in seeds(600) {
         let (case, rng) = (eventful(seed, 1500), &mut Rng::with_seed(seed));

@@ -93,7 +93,6 @@ fn time_never_decreases_but_at_a_reported_step() {
 }
 
 #[test]
-#[ignore = "calibration looks back past a PSB"]
 fn a_start_one_psb_earlier_gives_the_times_of_a_full_decode() {
     for seed in seeds(16 * 6) {
         let case = clocked(seed, [None, Some(0), Some(6)][seed as usize % 3]);
