@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use ptrail::Budget;
 use ptrail::event::Event;
 use ptrail::flow::{self, Block, Detail, Gap, Reason, Sink};
-use ptrail::image::{Section, Sections};
+use ptrail::image::Section;
 use ptrail::packet;
 
 use crate::recording::{Recording, Stream};
@@ -35,12 +35,27 @@ impl<'a> Decoding<'a> {
     /// Delivers the flow of `stream` to `sink`, up to the end or until the sink breaks.
     pub fn run(&mut self, stream: &Stream, sink: &mut impl Sink) {
         // The cache's index is cleared at the start, so a short trace is faster with a small one.
-        let blocks = stream.bytes.len().clamp(1 << 12, 1 << 19);
+        let blocks = stream.held().clamp(1 << 12, 1 << 19);
         let mut arena = Box::new_uninit_slice(flow::arena_size(blocks));
-        let code = Sections::new(&self.sections);
+        let code = self.recording.image.code(&self.sections, stream.pid);
         flow::Decoder::init(&mut arena, &stream.config, stream.trace(), code)
             .expect("`arena_size` gives no less than the minimum")
             .run(&mut Watch { sink, outcome: &mut self.outcome }, &mut Budget::unlimited());
+    }
+
+    /// Decodes `stream` just far enough for the [`verdict`](Self::verdict).
+    pub fn probe(&mut self, stream: &Stream) {
+        struct UntilProof;
+        impl Sink for UntilProof {
+            fn block(&mut self, block: &Block, _: Detail<'_>) -> ControlFlow<()> {
+                if block.inferred { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            }
+
+            fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
+                ControlFlow::Continue(())
+            }
+        }
+        self.run(stream, &mut UntilProof);
     }
 
     /// Succeeds if any instruction was proven, and otherwise gives the likeliest cause.

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use ptrail::flow::Gap;
 
-use crate::output::printable;
+use crate::output::{describe, printable};
 
 /// The result of anything that a command does.
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -34,11 +34,14 @@ pub enum Error {
     )]
     NoCode(u64),
     /// No instruction was decoded, and this was the first gap.
-    #[error("nothing was decoded: {0}")]
+    #[error("nothing was decoded: {}", describe::message(.0))]
     OnlyGaps(Gap),
     /// The trace is sound, but no packet in it proves that an instruction ran.
     #[error("nothing was decoded: no packet in the trace proves that an instruction ran")]
     NothingRan,
+    /// A capture fails a check, and this is the first.
+    #[error("not verified: {0}")]
+    Unverified(String),
     /// A recorded program failed, and its exit status becomes ours.
     #[error("the program ended with {how}")]
     Program { status: u8, how: String },

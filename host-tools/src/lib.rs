@@ -5,6 +5,7 @@
 //! | [`recording`] | what was recorded, whatever its format: streams of trace, code and symbols |
 //! | [`input`] | files and flags to a recording, with one module for each format |
 //! | [`decode`] | a recording through the core's decoders |
+//! | [`verify`] | a capture against its digests, iced-x86 and the binaries |
 //! | [`output`] | the formats `text`, `addr` and `json`, shared by the commands |
 //! | `record` | a running program to a capture, by ptrace, on x86-64 Linux |
 //! | [`style`] | the flags that shape the software tracer's output |
@@ -21,5 +22,6 @@ pub mod output;
 pub mod record;
 pub mod recording;
 pub mod style;
+pub mod verify;
 
 pub use error::{Error, Result};

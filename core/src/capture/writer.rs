@@ -132,6 +132,11 @@ impl<W: Write> Writer<W> {
         self.sink.flush().map_err(|error| Error::Output(error.kind()))
     }
 
+    /// Says that something is left out on purpose, although the limit may never be reached.
+    pub const fn mark_limited(&mut self) {
+        self.state.limited = true;
+    }
+
     /// How many bytes the sink has been given.
     pub const fn written(&self) -> u64 {
         self.state.written

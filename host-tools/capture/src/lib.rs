@@ -26,6 +26,7 @@
 
 mod capture;
 mod console;
+mod file;
 mod index;
 mod pieces;
 mod read;
@@ -35,6 +36,7 @@ mod write;
 
 pub use capture::{Capture, Traced};
 pub use console::{Dump, Log};
+pub use file::write_whole;
 pub use pieces::{NOT_CAPTURED, Pieces};
 pub use read::{LARGEST_STREAM, Loaded, Loss};
 pub use replay::{Observer, replay};

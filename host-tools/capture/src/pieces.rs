@@ -35,6 +35,22 @@ impl<'a> Pieces<'a> {
         trace
     }
 
+    /// A copy of any trace.
+    pub fn copy_of(mut trace: impl Trace) -> Self {
+        let mut copy = Self::default();
+        loop {
+            let end = copy.end();
+            match trace.seek(end) {
+                Ok(start) => copy.append(&trace.segment()[(end - start) as usize..]),
+                Err(Stall::Busy) => {}
+                Err(Stall::Lost { fault, resume }) => copy.skip_to(resume, fault),
+                Err(Stall::End(ending)) => {
+                    return Self { wrapped: trace.wrapped(), ending, ..copy };
+                }
+            }
+        }
+    }
+
     /// Adds bytes at the end.
     pub fn push(&mut self, bytes: impl Into<Cow<'a, [u8]>>) {
         let (start, bytes) = (self.end(), bytes.into());

@@ -103,9 +103,9 @@ impl<'a> Timeline<'a> {
         Timeline { versions: self.versions.into_iter().map(own).collect(), ..self }
     }
 
-    /// Whether any code depends on the time.
-    pub fn changes(&self) -> bool {
-        !self.changes.is_empty()
+    /// Whether there is no code.
+    pub fn is_empty(&self) -> bool {
+        self.versions.is_empty()
     }
 
     /// The code of the process `pid` after the last change. A decoder moves it to the trace's time.

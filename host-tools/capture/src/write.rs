@@ -1,7 +1,7 @@
 //! A capture in memory to records.
 
 use std::collections::{BTreeSet, HashSet};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
 use embedded_io_adapters::std::FromStd;
@@ -15,7 +15,7 @@ use ptrail::image::{self, Travel};
 
 use crate::index::{Index, last_of};
 use crate::timeline::overlap;
-use crate::{Capture, Moment, Timeline};
+use crate::{Capture, Moment, NOT_CAPTURED, Timeline, write_whole};
 
 /// The exporter's arena. A quarter of it remembers some 70,000 pages of code.
 const ARENA: usize = 16 << 20;
@@ -27,12 +27,7 @@ const SYMBOL_REACH: u64 = 1 << 20;
 impl Capture<'_> {
     /// Writes the capture file. It appears whole or not at all, and only its owner can read it.
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let mut file = tempfile::NamedTempFile::new_in(folder.unwrap_or(Path::new(".")))?;
-        self.write(BufWriter::new(&mut file), Options::default())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
+        write_whole(path, |out| self.write(out, Options::default())).map(drop)
     }
 
     /// Writes the capture in any form, and says how much of each stream was kept. Streams share a
@@ -55,6 +50,9 @@ impl Capture<'_> {
         for (done, traced) in self.streams.iter().enumerate() {
             let share = writer.room() / (self.streams.len() - done) as u64;
             let mut trace = traced.trace.borrowed();
+            if trace.iter().any(|(_, bytes)| bytes == Err(NOT_CAPTURED)) {
+                writer.mark_limited();
+            }
             let mut export = exporter.export(&traced.stream, &mut trace, share);
             kept.push(Budget::finish(|budget| export.run(writer, budget))?);
             if let Some(state) = &traced.state {

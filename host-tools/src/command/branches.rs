@@ -25,7 +25,7 @@ pub struct Branches {
 impl Branches {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
-        self.flags.print(&self.input.open()?, out, |printer, out, block, detail| {
+        self.flags.print(&self.input.open(out)?, out, |printer, out, block, detail| {
             for branch in Branch::in_block(block, detail.instructions) {
                 printer.branch(out, &branch, detail.time);
             }

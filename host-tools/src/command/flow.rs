@@ -30,12 +30,14 @@ impl FlowFlags {
         show: impl FnMut(&mut dyn Printer, &mut Output, &Block, Detail<'_>),
     ) -> Result {
         let sections = recording.image.sections();
-        let listing = Listing::new(&sections, &recording.symbols);
+        let listing = Listing::new(recording, &sections);
         let mut printer = self.format.printer(listing, self.timestamps);
-        let mut sink = Printing { printer: &mut *printer, out, show };
+        let captured = recording.capture.is_some();
+        let mut sink = Printing { printer: &mut *printer, out, show, captured, pid: None };
         let mut decoding = Decoding::new(recording);
         for stream in &recording.streams {
             sink.printer.stream(sink.out, stream.source, recording.streams.len() > 1);
+            sink.pid = stream.pid;
             decoding.run(stream, &mut sink);
         }
         decoding.verdict()
@@ -46,11 +48,16 @@ struct Printing<'a, 'o, F> {
     printer: &'a mut dyn Printer,
     out: &'a mut Output<'o>,
     show: F,
+    captured: bool,
+    pid: Option<u32>,
 }
 
 impl<F: FnMut(&mut dyn Printer, &mut Output, &Block, Detail<'_>)> Sink for Printing<'_, '_, F> {
     #[inline]
     fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
+        if self.captured {
+            self.printer.enter(self.pid, &detail);
+        }
         (self.show)(self.printer, self.out, block, detail);
         self.out.spill()
     }

@@ -25,7 +25,7 @@ pub struct Insns {
 impl Insns {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
-        self.flags.print(&self.input.open()?, out, |printer, out, block, detail| {
+        self.flags.print(&self.input.open(out)?, out, |printer, out, block, detail| {
             printer.instructions(out, block, detail);
         })
     }

@@ -1,12 +1,15 @@
 //! The commands. Each has a module with its arguments and a `run` that writes to an [`Output`].
 
 pub mod branches;
+pub mod export;
 pub mod flow;
+pub mod info;
 pub mod insns;
 pub mod packets;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod record;
 pub mod stats;
+pub mod verify;
 
 use std::io;
 use std::process::ExitCode;
@@ -22,6 +25,8 @@ Examples:
   ptrail branches trace.pt --elf ./program    only the branches that were taken
   ptrail stats trace.pt --elf ./program       how much ran, and what is missing
   ptrail packets trace.pt                     the packets, which need no code
+  ptrail info serial.log                      what a capture or a console log holds
+  ptrail verify crash.ptrail                  whether it replays as on the target
 
 Numbers are decimal or 0x hex. The exit status is 0 if something was decoded, 1 if nothing
 could be, and 2 for wrong usage.";
@@ -35,6 +40,9 @@ pub enum Command {
     Branches(branches::Branches),
     Stats(stats::Stats),
     Packets(packets::Packets),
+    Info(info::Info),
+    Verify(verify::Verify),
+    Export(export::Export),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     Record(record::Record),
 }
@@ -47,6 +55,9 @@ impl Command {
             Self::Branches(command) => command.run(&mut out),
             Self::Stats(command) => command.run(&mut out),
             Self::Packets(command) => command.run(&mut out),
+            Self::Info(command) => command.run(&mut out),
+            Self::Verify(command) => command.run(&mut out),
+            Self::Export(command) => command.run(&mut out),
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
             Self::Record(command) => command.run(&mut out),
         };

@@ -29,8 +29,8 @@ pub struct Packets {
 impl Packets {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
-        let recording = self.input.open()?;
-        let mut printer = self.format.printer(&recording.symbols);
+        let recording = self.input.open(out)?;
+        let mut printer = self.format.printer(&recording);
         // A break means that the output failed, which the output itself reports.
         let _ = recording.streams.iter().try_for_each(|stream| {
             printer.stream(out, stream.source, recording.streams.len() > 1);
@@ -51,7 +51,7 @@ fn list(stream: &Stream, printer: &mut dyn PacketPrinter, out: &mut Output) -> C
                 out,
                 offset,
                 "error",
-                &[("message", Value::Text(&error.to_string()))],
+                &[("message", Value::Text(&describe::message(error)))],
             ),
         }
         last_ip = match packet {

@@ -35,7 +35,7 @@ pub struct Stats {
 impl Stats {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
-        print(&self.input.open()?, self.format, out)
+        print(&self.input.open(out)?, self.format, out)
     }
 }
 

@@ -11,7 +11,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use super::values::number;
 use super::{Files, elf};
 use crate::Error;
-use crate::recording::{Mapping, Recording};
+use crate::recording::{Mapping, Module, Recording};
 
 /// The flags that supply code.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -28,13 +28,13 @@ pub struct CodeFlags {
 }
 
 impl CodeFlags {
-    /// Lays the ELF files over the recording's own code, and the raw code over both.
+    /// Adds the ELF files, and the raw code over them. Neither hides the code that a capture holds.
     pub fn apply(&self, recording: &mut Recording, files: &mut Files) -> crate::Result {
-        for ElfFile { path, base } in &self.elf {
-            let elf = elf::read(&files.read(path)?, *base);
-            let elf = elf.map_err(|cause| Error::file(path, cause))?;
-            recording.image.mappings.extend(elf.mappings);
-            recording.symbols.extend(elf.symbols);
+        for file in &self.elf {
+            for elf in file.load(&recording.image.modules, files)? {
+                recording.image.mappings.extend(elf.mappings);
+                recording.symbols.extend(elf.symbols);
+            }
         }
         for file in &self.code {
             recording.image.mappings.push(file.load(files)?);
@@ -53,7 +53,18 @@ pub struct ElfFile {
 }
 
 impl ElfFile {
-    fn parse(text: OsString) -> Result<Self, String> {
+    /// Reads it for its base, or else for each place at which `modules` have it.
+    pub fn load(&self, modules: &[Module], files: &mut Files) -> crate::Result<Vec<elf::Elf>> {
+        let bytes = files.read(&self.path)?;
+        let loaded = match self.base {
+            None => elf::read_as_loaded(&bytes, &self.path, modules),
+            base => elf::read(&bytes, base).map(|elf| vec![elf]),
+        };
+        loaded.map_err(|cause| Error::file(&self.path, cause))
+    }
+
+    /// Reads `FILE[@BASE]`.
+    pub fn parse(text: OsString) -> Result<Self, String> {
         Ok(match split_number(&text, b'@').filter(|_| !Path::new(&text).exists()) {
             Some((path, base)) => Self { path: path.into(), base: Some(number(base)?) },
             None => Self { path: text.into(), base: None },

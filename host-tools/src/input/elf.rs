@@ -1,9 +1,11 @@
 //! Code and symbols from executables and shared objects.
 
+use std::path::Path;
+
 use object::{Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use object::{SectionKind, SymbolKind};
 
-use crate::recording::{Bytes, Mapping, Symbol};
+use crate::recording::{Bytes, Mapping, Module, Symbol};
 
 const PAGE: u64 = 4096;
 
@@ -14,6 +16,8 @@ pub struct Elf {
     pub mappings: Vec<Mapping>,
     /// The symbols of its code.
     pub symbols: Vec<Symbol>,
+    /// The module that said where it was loaded.
+    pub module: Option<Module>,
 }
 
 /// Why an ELF file is of no use.
@@ -28,6 +32,52 @@ pub enum ElfError {
     /// It cannot be loaded, as an object file cannot.
     #[error("no executable segment; only executables and shared objects can be loaded")]
     NoCode,
+    /// A file of this name ran, and it was another.
+    #[error("its build id is not that of {0}, which ran; give FILE@BASE to use it all the same")]
+    OtherBuild(String),
+}
+
+/// Reads a file for each place at which `modules` have it, by its build id or else by its name. If
+/// they have it nowhere, it is where it was linked.
+pub fn read_as_loaded(
+    bytes: &Bytes,
+    path: &Path,
+    modules: &[Module],
+) -> Result<Vec<Elf>, ElfError> {
+    let file = object::File::parse(&bytes[..])?;
+    let id = file.build_id().ok().flatten().unwrap_or_default();
+    let has_name = |module: &&Module| Path::new(&module.path).file_name() == path.file_name();
+    let is_it = |module: &&Module| match (id, &module.build_id[..]) {
+        ([], _) | (_, []) => has_name(module),
+        (ours, theirs) => ours == theirs,
+    };
+    let mut loaded = Vec::new();
+    for module in modules.iter().filter(is_it) {
+        let Some(base) = base_of(&file, module) else { continue };
+        let mut elf = Elf { module: Some(module.clone()), ..read(bytes, Some(base))? };
+        elf.symbols.iter_mut().for_each(|s| (s.scope, s.from) = (module.scope, module.from));
+        loaded.push(elf);
+    }
+    match modules.iter().filter(|module| !is_it(module)).find(has_name) {
+        _ if !loaded.is_empty() => Ok(loaded),
+        Some(other) => Err(ElfError::OtherBuild(other.path.clone())),
+        None => Ok(vec![read(bytes, None)?]),
+    }
+}
+
+/// Where the first segment's page was, if `module` is a mapping of the file's code.
+fn base_of(file: &object::File, module: &Module) -> Option<u64> {
+    let linked = match module.file_offset {
+        None => file.section_by_name(".text")?.address(),
+        Some(offset) => file.segments().find_map(|segment| {
+            let (start, size) = segment.file_range();
+            let mapped = start & !(PAGE - 1)..start.saturating_add(size);
+            (segment.permissions().executable() && mapped.contains(&offset))
+                .then(|| segment.address().wrapping_add(offset).wrapping_sub(start))
+        })?,
+    };
+    let first = file.segments().next()?.address() & !(PAGE - 1);
+    Some(first.wrapping_add(module.address).wrapping_sub(linked))
 }
 
 /// Reads a file whose first segment's page was mapped at `base`, or else where it was linked.
@@ -50,7 +100,7 @@ pub fn read(bytes: &Bytes, base: Option<u64>) -> Result<Elf, ElfError> {
     }
     let symbols = file.dynamic_symbols().chain(file.symbols());
     let symbols = symbols.filter_map(|symbol| code_symbol(&file, &symbol, shift)).collect();
-    Ok(Elf { mappings, symbols })
+    Ok(Elf { mappings, symbols, module: None })
 }
 
 fn code_symbol(file: &object::File, symbol: &object::Symbol, shift: u64) -> Option<Symbol> {

@@ -3,6 +3,7 @@
 //! Each format has a module whose `read` makes a recording, and [`read`] picks the module by the
 //! content. The flags are then applied in the same way to every format.
 
+pub mod capture;
 mod code;
 pub mod elf;
 mod files;
@@ -13,20 +14,24 @@ pub mod values;
 
 use std::path::{Path, PathBuf};
 
-pub use code::CodeFlags;
+pub use code::{CodeFlags, ElfFile};
 pub use files::Files;
 pub use selection::SelectionFlags;
 pub use setup::{SetupFlags, address_filters};
 
+use crate::output::Output;
 use crate::recording::Recording;
 use crate::{Error, Result};
 
 /// The arguments that every command which reads a trace takes.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Input {
-    /// The trace, or - for standard input
+    /// The raw trace, capture or console log, or - for standard input
     #[arg(value_name = "TRACE")]
     pub path: PathBuf,
+    /// Which of a log's dumps, from 1 for the oldest [default: the newest]
+    #[arg(long, value_name = "NUMBER")]
+    pub dump: Option<usize>,
     /// Code to add to that of the input.
     #[command(flatten)]
     pub code: CodeFlags,
@@ -39,10 +44,23 @@ pub struct Input {
 }
 
 impl Input {
+    /// Reads the input, applies the flags, and notes what the user should know of it.
+    pub fn open(&self, out: &mut Output) -> Result<Recording> {
+        let recording = self.open_quietly()?;
+        recording.notes.iter().for_each(|note| out.note(format_args!("{note}")));
+        Ok(recording)
+    }
+
+    /// Whether no flag changes what the input holds.
+    pub fn is_plain(&self) -> bool {
+        (self.code.elf.is_empty() && self.code.code.is_empty())
+            && (self.selection == Default::default() && self.setup == Default::default())
+    }
+
     /// Reads the input and applies the flags.
-    pub fn open(&self) -> Result<Recording> {
+    pub fn open_quietly(&self) -> Result<Recording> {
         let mut files = Files::default();
-        let mut recording = read(&self.path, &mut files)?;
+        let mut recording = read(&self.path, self.dump, &mut files)?;
         self.selection.apply(&mut recording.streams)?;
         recording.streams.iter_mut().try_for_each(|stream| self.setup.apply(stream))?;
         self.code.apply(&mut recording, &mut files)?;
@@ -50,11 +68,14 @@ impl Input {
     }
 }
 
-/// Reads the recording at `path`, in whichever format it is.
-pub fn read(path: &Path, files: &mut Files) -> Result<Recording> {
+/// Reads the recording at `path`, in whichever format it is. `dump` chooses among those of a log.
+pub fn read(path: &Path, dump: Option<usize>, files: &mut Files) -> Result<Recording> {
     let bytes = files.read(path)?;
     if bytes.starts_with(&object::elf::ELFMAG) {
         return Err(Error::file(path, "this is an ELF file and no trace; give code with --elf"));
+    }
+    if let Some(found) = capture::find(path, &bytes, dump)? {
+        return Ok(capture::read(found));
     }
     // Raw trace has no signature, so it comes last.
     Ok(raw::read(bytes))

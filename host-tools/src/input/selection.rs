@@ -5,7 +5,7 @@ use crate::recording::{Source, Stream};
 use crate::{Error, Result};
 
 /// The flags that choose among the streams of a recording.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Selection")]
 pub struct SelectionFlags {
     /// Only the trace of this CPU
@@ -17,9 +17,18 @@ pub struct SelectionFlags {
 }
 
 impl SelectionFlags {
+    fn wanted(&self) -> Option<Source> {
+        self.core.map(Source::Cpu).or(self.tid.map(Source::Thread))
+    }
+
+    /// Whether a stream of `source` was asked for.
+    pub fn includes(&self, source: Option<Source>) -> bool {
+        self.wanted().is_none_or(|wanted| source == Some(wanted))
+    }
+
     /// Drops the streams that were not asked for.
     pub fn apply(&self, streams: &mut Vec<Stream>) -> Result {
-        let Some(wanted) = self.core.map(Source::Cpu).or(self.tid.map(Source::Thread)) else {
+        let Some(wanted) = self.wanted() else {
             return Ok(());
         };
         let present: Vec<_> =

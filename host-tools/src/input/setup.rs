@@ -11,7 +11,7 @@ use crate::recording::Stream;
 use crate::{Error, Result};
 
 /// The flags for what a raw trace does not carry. Each overrides what the input says.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "How it was traced")]
 pub struct SetupFlags {
     /// The processor, for its errata, such as 6/158/10
@@ -44,7 +44,7 @@ pub struct SetupFlags {
 }
 
 /// The names of the settings of [`flow::Recovery`].
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Recovery {
     /// At the first place from which the flow is certain
     SafePoint,
@@ -80,6 +80,9 @@ impl SetupFlags {
             Some(Recovery::NextIp) => flow::Recovery::NextIp,
         };
         if let Some(position) = self.write_position {
+            if stream.pieces.is_some() {
+                return Err(Error::Usage("--write-position is only for a raw trace".into()));
+            }
             let size = stream.bytes.len();
             if position > size {
                 return Err(Error::Usage(format!(

@@ -10,14 +10,14 @@ use super::describe::Value::{Absent, Address, Count, Flag, Hex, Text};
 use super::describe::{self, Field};
 use super::listing::{Rendered, RenderedBlocks};
 use super::{Append, Listing, Output, PacketPrinter, Printer};
-use crate::recording::{Source, Symbols};
+use crate::recording::{Names, Source};
 
 /// Prints an object for each instruction, branch, packet, event and gap.
 pub struct Json<'a> {
     listing: Listing<'a>,
     source: Option<Source>,
     instructions: RenderedBlocks,
-    branches: Rendered<(u64, Option<u64>, u8)>,
+    branches: Rendered<(u64, Option<u64>, u8, u32)>,
     /// The end of each line of the present block.
     end: Vec<u8>,
 }
@@ -49,7 +49,7 @@ fn members(line: &mut Vec<u8>, fields: &[Field<'_>]) {
 }
 
 /// The symbol of `address` and the offset into it, under these two keys.
-fn location(line: &mut Vec<u8>, keys: [&'static str; 2], symbols: &Symbols, address: Option<u64>) {
+fn location(line: &mut Vec<u8>, keys: [&'static str; 2], symbols: Names<'_>, address: Option<u64>) {
     if let Some(at) = address.and_then(|address| symbols.locate(address)) {
         members(line, &[(keys[0], Text(at.name)), (keys[1], Count(at.offset))]);
     }
@@ -80,6 +80,10 @@ impl Printer for Json<'_> {
         self.source = source;
     }
 
+    fn enter(&mut self, pid: Option<u32>, detail: &Detail<'_>) {
+        self.listing.enter(pid, detail);
+    }
+
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
         self.end.clear();
         marks(&mut self.end, block.speculative, block.inferred);
@@ -105,16 +109,19 @@ impl Printer for Json<'_> {
 
     fn branch(&mut self, out: &mut Output, branch: &Branch, time: Option<u64>) {
         let Branch { from, to, class, speculative, inferred } = *branch;
-        out.buffer.extend_from_slice(self.branches.get((from, to, class as u8), |line| {
-            let fields = [
-                ("from", Address(from)),
-                ("to", describe::address(to)),
-                ("class", Text(describe::class(class))),
-            ];
-            members(begin(line, "branch"), &fields);
-            location(line, ["from_symbol", "from_offset"], self.listing.symbols, Some(from));
-            location(line, ["to_symbol", "to_offset"], self.listing.symbols, to);
-        }));
+        out.buffer.extend_from_slice(self.branches.get(
+            (from, to, class as u8, self.listing.setting),
+            |line| {
+                let fields = [
+                    ("from", Address(from)),
+                    ("to", describe::address(to)),
+                    ("class", Text(describe::class(class))),
+                ];
+                members(begin(line, "branch"), &fields);
+                location(line, ["from_symbol", "from_offset"], self.listing.symbols, Some(from));
+                location(line, ["to_symbol", "to_offset"], self.listing.symbols, to);
+            },
+        ));
         marks(&mut out.buffer, speculative, inferred);
         end(&mut out.buffer, self.source, time);
     }
@@ -133,7 +140,10 @@ impl Printer for Json<'_> {
     fn gap(&mut self, out: &mut Output, gap: &Gap) {
         let line = begin(&mut out.buffer, "gap");
         describe::reason(&gap.reason, |name, fields| {
-            members(line, &[("reason", Text(name)), ("message", Text(&gap.reason.to_string()))]);
+            members(
+                line,
+                &[("reason", Text(name)), ("message", Text(&describe::message(gap.reason)))],
+            );
             members(line, fields);
         });
         let ip = describe::address(gap.ip);

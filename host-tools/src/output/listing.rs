@@ -6,32 +6,58 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 use ptrail::cpu::{AddressSpace, Mode};
 use ptrail::flow::{Block, Detail, Instruction};
-use ptrail::image::{Code, Section, Sections};
+use ptrail::image::{Code as _, Section, Travel};
 use rustc_hash::FxHashMap;
 
-use crate::recording::Symbols;
+use crate::recording::{Code, Names, Recording, instruction_bytes};
 
 /// The code and symbols that a format shows.
 pub struct Listing<'a> {
     /// The symbols.
-    pub symbols: &'a Symbols,
-    code: Sections<'a>,
+    pub symbols: Names<'a>,
+    /// A number for the process, the address space and the state of the code. What is printed for an
+    /// address depends on it.
+    pub setting: u32,
+    settings: Numbers<(Option<u32>, AddressSpace, usize)>,
+    recording: &'a Recording,
+    sections: &'a [Section<'a>],
+    pid: Option<u32>,
+    code: Code<'a>,
     /// Made on first use, because its tables take longer to build than a short trace to decode.
     formatter: Option<IntelFormatter>,
 }
 
 impl<'a> Listing<'a> {
-    /// The listing of this code.
-    pub fn new(sections: &'a [Section<'a>], symbols: &'a Symbols) -> Self {
-        Self { symbols, code: Sections::new(sections), formatter: None }
+    /// The listing of a recording, given the sections of its image.
+    pub fn new(recording: &'a Recording, sections: &'a [Section<'a>]) -> Self {
+        Self {
+            symbols: recording.symbols.anywhere(),
+            setting: 0,
+            settings: Numbers::default(),
+            recording,
+            sections,
+            pid: None,
+            code: recording.image.code(sections, None),
+            formatter: None,
+        }
+    }
+
+    /// Turns to the code and the symbols of a block of the process `pid`.
+    pub fn enter(&mut self, pid: Option<u32>, detail: &Detail<'_>) {
+        if std::mem::replace(&mut self.pid, pid) != pid {
+            self.code = self.recording.image.code(self.sections, pid);
+        }
+        let time = detail.time.unwrap_or(u64::MAX);
+        while let Travel::Changed(_) = self.code.travel(time) {}
+        self.setting =
+            self.settings.of((pid, self.code.canonical(detail.space), self.code.epoch()));
+        self.symbols = self.symbols.at(pid, detail.space, time);
     }
 
     /// The instruction in Intel syntax, or as bytes if iced-x86 does not know it.
     pub fn disassemble(&mut self, at: &Instruction, space: &AddressSpace, mode: Mode) -> String {
-        // An instruction can straddle two sections.
-        let bytes: Vec<u8> = (0..at.length.into())
-            .map_while(|index| self.code.bytes(space, at.ip.wrapping_add(index)).first().copied())
-            .collect();
+        let mut bytes = instruction_bytes(&mut self.code, space, at.ip);
+        bytes.truncate(at.length.into());
         let decoded = Decoder::with_ip(mode.bits(), &bytes, at.ip, DecoderOptions::NONE).decode();
         if decoded.is_invalid() || decoded.len() != bytes.len() {
             let bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:#04x}")).collect();
@@ -88,8 +114,7 @@ pub(super) struct RenderedBlocks {
     /// By context, address and count. Each line is preceded by its length.
     blocks: Rendered<(u32, u64, u32)>,
     /// A number for each setting in which an address means one instruction.
-    contexts: FxHashMap<(AddressSpace, Mode), u32>,
-    last_context: Option<((AddressSpace, Mode), u32)>,
+    contexts: Numbers<(u32, AddressSpace, Mode)>,
 }
 
 impl RenderedBlocks {
@@ -102,7 +127,8 @@ impl RenderedBlocks {
         detail: Detail<'_>,
         mut render: impl FnMut(&mut Vec<u8>, &mut Listing<'_>, &Instruction),
     ) -> impl Iterator<Item = &[u8]> {
-        let context = self.context((listing.code.canonical(detail.space), block.mode));
+        let context =
+            self.contexts.of((listing.setting, listing.code.canonical(detail.space), block.mode));
         let mut rest = self.blocks.get((context, block.ip, block.count), |lines| {
             let mut line = Vec::new();
             for instruction in detail.instructions {
@@ -118,15 +144,24 @@ impl RenderedBlocks {
             Some(line)
         })
     }
+}
 
+/// Gives each different key a number, and the last one again at little cost.
+#[derive(Debug, Default)]
+struct Numbers<K> {
+    all: FxHashMap<K, u32>,
+    last: Option<(K, u32)>,
+}
+
+impl<K: Copy + Eq + Hash> Numbers<K> {
     #[inline]
-    fn context(&mut self, setting: (AddressSpace, Mode)) -> u32 {
-        match self.last_context {
-            Some((last, number)) if last == setting => number,
+    fn of(&mut self, key: K) -> u32 {
+        match self.last {
+            Some((last, number)) if last == key => number,
             _ => {
-                let next = self.contexts.len() as u32;
-                let number = *self.contexts.entry(setting).or_insert(next);
-                self.last_context = Some((setting, number));
+                let next = self.all.len() as u32;
+                let number = *self.all.entry(key).or_insert(next);
+                self.last = Some((key, number));
                 number
             }
         }

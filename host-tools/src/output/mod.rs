@@ -20,7 +20,7 @@ pub use listing::Listing;
 pub use text::Text;
 pub use writer::{Append, Output};
 
-use crate::recording::{Source, Symbols};
+use crate::recording::{Recording, Source};
 use describe::Field;
 
 /// A format for the flow.
@@ -47,6 +47,10 @@ pub enum ReportFormat {
 pub trait Printer {
     /// What follows is from the stream of `source`, which may be `one_of_several`.
     fn stream(&mut self, out: &mut Output, source: Option<Source>, one_of_several: bool);
+
+    /// What follows is from this block of the process `pid`. Only a capture has code and symbols that
+    /// depend on it.
+    fn enter(&mut self, _pid: Option<u32>, _detail: &Detail<'_>) {}
 
     /// Shows each instruction of a block.
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>);
@@ -80,8 +84,8 @@ impl Format {
 
 impl ReportFormat {
     /// The packet printer of this format.
-    pub fn printer<'a>(self, symbols: &'a Symbols) -> Box<dyn PacketPrinter + 'a> {
-        let listing = Listing::new(&[], symbols);
+    pub fn printer<'a>(self, recording: &'a Recording) -> Box<dyn PacketPrinter + 'a> {
+        let listing = Listing::new(recording, &[]);
         match self {
             Self::Text => Box::new(Text::new(listing, false)),
             Self::Json => Box::new(Json::new(listing)),

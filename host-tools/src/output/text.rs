@@ -9,7 +9,7 @@ use super::describe::{self, Field, Value};
 use super::listing::{Rendered, RenderedBlocks};
 use super::writer::hex_digits;
 use super::{Append, Listing, Output, PacketPrinter, Printer};
-use crate::recording::{Source, Symbols};
+use crate::recording::{Names, Source};
 
 /// The least widths of the columns.
 const ADDRESS_WIDTH: usize = 12;
@@ -24,8 +24,8 @@ pub struct Text<'a> {
     /// The mode that the reader takes the code to be in.
     mode: Mode,
     instructions: RenderedBlocks,
-    branches: Rendered<(u64, Option<u64>, u8)>,
-    events: Rendered<u64>,
+    branches: Rendered<(u64, Option<u64>, u8, u32)>,
+    events: Rendered<(u64, u32)>,
 }
 
 impl<'a> Text<'a> {
@@ -58,9 +58,12 @@ impl<'a> Text<'a> {
                 Value::Hex(bits) => _ = line.text("=0x").hex(bits),
                 Value::Text(text) => _ = line.text("=").text(text),
                 Value::Address(address) => {
-                    line.text("=").extend_from_slice(self.events.get(address, |text| {
-                        reference(text.text("0x").hex(address), self.listing.symbols, address);
-                    }));
+                    line.text("=").extend_from_slice(self.events.get(
+                        (address, self.listing.setting),
+                        |text| {
+                            reference(text.text("0x").hex(address), self.listing.symbols, address);
+                        },
+                    ));
                 }
             }
         }
@@ -80,16 +83,16 @@ fn begin(line: &mut Vec<u8>, timestamps: bool, time: Option<u64>) -> &mut Vec<u8
 }
 
 /// The address column, and the symbol column if there are any symbols.
-fn place(line: &mut Vec<u8>, symbols: &Symbols, address: u64) {
+fn place(line: &mut Vec<u8>, symbols: Names<'_>, address: u64) {
     line.spaces(ADDRESS_WIDTH.saturating_sub(hex_digits(address))).hex(address).text("  ");
-    if !symbols.as_slice().is_empty() {
+    if !symbols.is_empty() {
         let name = symbols.locate(address).map(|at| at.to_string()).unwrap_or_default();
         line.display(format_args!("{name:SYMBOL_WIDTH$}  "));
     }
 }
 
 /// The name of an address that was just written, if it has one.
-fn reference(line: &mut Vec<u8>, symbols: &Symbols, address: u64) {
+fn reference(line: &mut Vec<u8>, symbols: Names<'_>, address: u64) {
     if let Some(location) = symbols.locate(address) {
         line.text(" <").display(location).text(">");
     }
@@ -114,6 +117,10 @@ impl Printer for Text<'_> {
         }
     }
 
+    fn enter(&mut self, pid: Option<u32>, detail: &Detail<'_>) {
+        self.listing.enter(pid, detail);
+    }
+
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
         let (space, time) = (detail.space, detail.time);
         let lines =
@@ -132,7 +139,7 @@ impl Printer for Text<'_> {
 
     fn branch(&mut self, out: &mut Output, branch: &Branch, time: Option<u64>) {
         let line = begin(&mut out.buffer, self.timestamps, time);
-        let key = (branch.from, branch.to, branch.class as u8);
+        let key = (branch.from, branch.to, branch.class as u8, self.listing.setting);
         line.extend_from_slice(self.branches.get(key, |line| {
             place(line, self.listing.symbols, branch.from);
             line.display(format_args!("{:13} -> ", describe::class(branch.class)));
@@ -156,7 +163,10 @@ impl Printer for Text<'_> {
     }
 
     fn gap(&mut self, out: &mut Output, gap: &Gap) {
-        begin(&mut out.buffer, self.timestamps, gap.time).text("[gap: ").display(gap).text("]\n");
+        begin(&mut out.buffer, self.timestamps, gap.time)
+            .text("[gap: ")
+            .text(&describe::message(gap))
+            .text("]\n");
     }
 }
 

@@ -5,9 +5,11 @@ mod stream;
 mod symbols;
 
 pub use bytes::Bytes;
-pub use image::{Image, Mapping};
-pub use stream::{Source, Stream};
-pub use symbols::{Location, Symbol, Symbols};
+pub use image::{Code, Image, Mapping, Module, instruction_bytes};
+pub use stream::{Source, Stream, StreamTrace};
+pub use symbols::{Location, Names, Symbol, Symbols};
+
+use crate::input::capture::Found;
 
 /// Traces, with the code that ran and its names.
 #[derive(Debug, Default)]
@@ -18,4 +20,21 @@ pub struct Recording {
     pub image: Image,
     /// The names of the code.
     pub symbols: Symbols,
+    /// Why it was made, if the input says.
+    pub reason: Option<Reason>,
+    /// What its user should know before trusting it.
+    pub notes: Vec<String>,
+    /// The capture that it came from.
+    pub capture: Option<Found>,
+}
+
+/// Why a recording was made.
+#[derive(Clone, Debug)]
+pub struct Reason {
+    /// All of it in words, free of control characters.
+    pub text: String,
+    /// The stream in which it happened.
+    pub source: Option<Source>,
+    /// The address of the faulting instruction.
+    pub ip: Option<u64>,
 }

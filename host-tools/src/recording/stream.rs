@@ -1,9 +1,12 @@
 //! The trace of one CPU or thread.
 
 use std::fmt;
+use std::sync::Arc;
+use std::task::Poll;
 
-use ptrail::buffer::{Ending, Ring, Wrap};
+use ptrail::buffer::{Ending, Ring, Stall, Trace, Wrap};
 use ptrail::flow::Config;
+use ptrail_capture::Pieces;
 
 use super::Bytes;
 
@@ -32,6 +35,14 @@ impl fmt::Display for Source {
 pub struct Stream {
     /// What was traced, if the input says.
     pub source: Option<Source>,
+    /// The process whose code it ran, if the input says.
+    pub pid: Option<u32>,
+    /// Its number in the capture that it came from.
+    pub id: Option<u32>,
+    /// Whether software wrote it, and no processor.
+    pub emulated: bool,
+    /// The trace, if it may have holes. It then takes the place of the buffer.
+    pub pieces: Option<Arc<Pieces<'static>>>,
     /// The trace buffer.
     pub bytes: Bytes,
     /// Where in `bytes` the next byte would have gone.
@@ -49,6 +60,10 @@ impl Stream {
     pub fn new(bytes: Bytes) -> Self {
         Self {
             source: None,
+            pid: None,
+            id: None,
+            emulated: false,
+            pieces: None,
             write_position: bytes.len(),
             bytes,
             wrap: Wrap::No,
@@ -58,9 +73,53 @@ impl Stream {
     }
 
     /// The trace, for the core's decoders. A write position past the end counts as the end.
-    pub fn trace(&self) -> Ring<'_> {
-        Ring::new(&self.bytes, self.write_position.min(self.bytes.len()), self.wrap)
-            .expect("the position is within the bytes")
-            .with_ending(self.ending)
+    pub fn trace(&self) -> StreamTrace<'_> {
+        if let Some(pieces) = &self.pieces {
+            return StreamTrace::Pieces(pieces.borrowed());
+        }
+        let ring = Ring::new(&self.bytes, self.write_position.min(self.bytes.len()), self.wrap);
+        StreamTrace::Ring(ring.expect("the position is within the bytes").with_ending(self.ending))
+    }
+
+    /// How many bytes of trace there are at most.
+    pub fn held(&self) -> usize {
+        self.pieces.as_ref().map_or(self.bytes.len(), |pieces| pieces.held())
+    }
+}
+
+/// The trace of a [`Stream`].
+#[derive(Clone, Debug)]
+pub enum StreamTrace<'a> {
+    /// One buffer.
+    Ring(Ring<'a>),
+    /// Pieces and holes.
+    Pieces(Pieces<'a>),
+}
+
+macro_rules! either {
+    ($self:ident.$($call:tt)*) => {
+        match $self {
+            Self::Ring(trace) => trace.$($call)*,
+            Self::Pieces(trace) => trace.$($call)*,
+        }
+    };
+}
+
+impl Trace for StreamTrace<'_> {
+    fn size(&mut self) -> Poll<u64> {
+        either!(self.size())
+    }
+
+    fn seek(&mut self, offset: u64) -> Result<u64, Stall> {
+        either!(self.seek(offset))
+    }
+
+    #[inline]
+    fn segment(&self) -> &[u8] {
+        either!(self.segment())
+    }
+
+    fn wrapped(&self) -> bool {
+        either!(self.wrapped())
     }
 }

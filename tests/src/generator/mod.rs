@@ -5,6 +5,7 @@
 //! decoder.
 
 mod assembler;
+mod captures;
 mod functions;
 mod program;
 mod recording;
@@ -14,6 +15,7 @@ mod walk;
 use fastrand::Rng;
 use ptrail_tracer::{Levels, Style};
 
+pub use captures::Reloaded;
 pub use program::{Module, Program, Shape};
 pub use recording::{Executed, Recording};
 pub use walk::{Execution, Step};

@@ -12,7 +12,7 @@ use ptrail::flow::{Block, Config, Decoder, Detail, Gap, Instruction, Progress, S
 use ptrail::image::{Callback, Code};
 use ptrail::packet::{self, Packet, SyncTo};
 use ptrail_tests::generator::{Case, Executed, Program, Recipe};
-use ptrail_tracer::{Habit, Overflows};
+use ptrail_tracer::Overflows;
 
 /// An arena that holds all of a generated program.
 pub const ROOMY: usize = 1 << 18;
@@ -73,11 +73,7 @@ pub fn eventful(seed: u64, steps: usize) -> Case {
 }
 
 pub fn config(case: &Case) -> Config {
-    let style = &case.recipe.style;
-    let return_compression = style.return_compression != Habit::Never;
-    let mut config = Config { filters: style.filters, return_compression, ..Config::DEFAULT };
-    config.events.clock = style.timing.clock;
-    config
+    case.config()
 }
 
 /// Copies as much of `bytes` as fits.

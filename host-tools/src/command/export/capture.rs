@@ -1,0 +1,107 @@
+//! Captures, as files and as console lines.
+
+use ptrail::capture::{self, Code, Form, Format, Options, Scope, Symbol};
+use ptrail_capture::{Capture, Pieces, Traced};
+
+use super::{Export, Target};
+use crate::input::capture::{name, source};
+use crate::output::Output;
+use crate::recording::{Mapping, Recording, Source, Stream};
+use crate::{Error, Result, decode, verify};
+
+/// Less than this would not hold the description of a stream.
+const LEAST_LIMIT: u64 = 1024;
+
+pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) -> Result {
+    let limit = command.limit.unwrap_or(u64::MAX);
+    if limit < LEAST_LIMIT {
+        return Err(Error::Usage(format!("--limit must be at least {LEAST_LIMIT}")));
+    }
+    let mut capture = Capture { producer: "ptrail export", ..Capture::default() };
+    if let Some(found) = &recording.capture {
+        if command.to == Target::Ptrail && command.limit.is_none() && command.input.is_plain() {
+            return command.write(out, |file| file.write_all(&found.file));
+        }
+        // Writing afresh makes new digests, which must not vouch for what the target never saw.
+        let loaded = found.load();
+        if let Some(failure) = verify::digests(found, &loaded) {
+            return Err(Error::Unverified(format!(
+                "{failure}; such a capture can only be copied, by --to ptrail with no other flag"
+            )));
+        }
+        capture = loaded.capture;
+    } else {
+        let mut decoding = decode::Decoding::new(recording);
+        recording.streams.iter().for_each(|stream| decoding.probe(stream));
+        decoding.verdict()?;
+    }
+    capture.streams.retain(|traced| command.input.selection.includes(source(&traced.stream)));
+    add(&mut capture, recording);
+
+    let first_trace = capture.streams.iter().find_map(|traced| traced.trace.iter().last()?.1.ok());
+    let form = match command.to {
+        Target::Console => Form::Console { dump: first_trace.map_or(0, capture::checksum) },
+        _ => Form::File,
+    };
+    let kept = command.write(out, |file| capture.write(file, Options { form, limit }))?;
+    for (traced, kept) in capture.streams.iter().zip(kept).filter(|(_, kept)| kept.from > 0) {
+        let (name, whole) = (name(&traced.stream), kept.size - kept.from);
+        out.note(format_args!(
+            "the limit keeps the newest {whole} of the {} bytes of {name}",
+            kept.size
+        ));
+    }
+    Ok(())
+}
+
+/// Adds what the recording has beyond the capture that it may have come from.
+fn add<'a>(capture: &mut Capture<'a>, recording: &'a Recording) {
+    for (number, stream) in (0..).zip(&recording.streams) {
+        match capture.streams.iter_mut().find(|traced| Some(traced.stream.id) == stream.id) {
+            Some(traced) => traced.stream.settings = (&stream.config).into(),
+            None => capture.streams.push(traced(number, stream)),
+        }
+    }
+    // The later of two counts, and captured code must.
+    capture.code.splice(..0, recording.image.mappings.iter().flat_map(code));
+    let symbols = recording.symbols.as_slice().iter().map(|symbol| Symbol {
+        scope: symbol.scope,
+        from: symbol.from,
+        address: symbol.address,
+        size: symbol.known_size().unwrap_or(0),
+        name: &symbol.raw_name,
+    });
+    capture.symbols = symbols.collect();
+}
+
+fn traced(id: u32, stream: &Stream) -> Traced<'static> {
+    let mut record = capture::Stream::pt(id, &stream.config);
+    (record.format, record.pid, record.emulated) = (Format::PT, stream.pid, stream.emulated);
+    match stream.source {
+        Some(Source::Cpu(cpu)) => record.cpu = Some(cpu),
+        Some(Source::Thread(tid)) => record.tid = Some(tid),
+        None => {}
+    }
+    Traced::new(record, Pieces::copy_of(stream.trace()))
+}
+
+/// A record for each address space of a mapping.
+fn code(mapping: &Mapping) -> Vec<Code<'_>> {
+    let each_or_any = |values: &[u64]| match values {
+        [] => vec![None],
+        _ => values.iter().copied().map(Some).collect(),
+    };
+    let mut records = Vec::new();
+    for cr3 in each_or_any(&mapping.cr3) {
+        for vmcs in each_or_any(&mapping.vmcs) {
+            let scope = Scope { pid: None, cr3, non_root: mapping.non_root, vmcs };
+            records.push(Code {
+                scope,
+                address: mapping.address,
+                bytes: &mapping.bytes,
+                ..Code::default()
+            });
+        }
+    }
+    records
+}

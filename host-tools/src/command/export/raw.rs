@@ -1,0 +1,29 @@
+//! The bare bytes of one stream.
+
+use ptrail_capture::Pieces;
+
+use super::Export;
+use crate::output::Output;
+use crate::recording::Recording;
+use crate::{Error, Result, decode};
+
+pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) -> Result {
+    decode::require_psb(recording)?;
+    let [stream] = &recording.streams[..] else {
+        let count = recording.streams.len();
+        return Err(Error::Usage(format!(
+            "a raw trace is one stream, and the input has {count}; choose with --core or --tid"
+        )));
+    };
+    // Raw trace cannot mark a hole, and bytes joined across one would decode to a false flow.
+    let trace = Pieces::copy_of(stream.trace());
+    let pieces = trace.iter().filter_map(|(offsets, bytes)| Some((offsets, bytes.ok()?)));
+    let (offsets, bytes) = pieces.last().unwrap_or_default();
+    if bytes.len() < trace.held() {
+        out.note(format_args!(
+            "the trace has holes, so only its newest unbroken part is written: offsets {:#x} to {:#x}",
+            offsets.start, offsets.end
+        ));
+    }
+    command.write(out, |file| file.write_all(bytes))
+}

@@ -1,0 +1,146 @@
+//! `ptrail info`.
+
+use std::fmt::Display;
+
+use ptrail::buffer::Ending;
+use ptrail::capture::{Format, VERSION};
+use ptrail::cpu::{Model, RangeUse};
+use ptrail_capture::{Loaded, Traced};
+
+use crate::input::Input;
+use crate::input::capture::{self, Found};
+use crate::output::{Append, Output, printable};
+use crate::recording::Recording;
+use crate::{Result, decode};
+
+const EXAMPLES: &str = "\
+Examples:
+  ptrail info crash.ptrail
+  ptrail info serial.log --dump 1";
+
+/// Describe a capture: its streams, its code, and why it was made
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Info {
+    #[command(flatten)]
+    input: Input,
+}
+
+struct Table<'a>(&'a mut Vec<u8>);
+
+impl Table<'_> {
+    fn row(&mut self, name: &str, value: impl Display) {
+        self.0.display(format_args!("{name:15} {}\n", printable(&value.to_string())));
+    }
+}
+
+impl Info {
+    /// Runs the command.
+    pub fn run(&self, out: &mut Output) -> Result {
+        let recording = self.input.open_quietly()?;
+        let table = &mut Table(&mut out.buffer);
+        let Some(found) = &recording.capture else {
+            decode::require_psb(&recording)?;
+            table.row("format", "Intel PT");
+            recording.streams.iter().for_each(|stream| table.row("trace", bytes(stream.held())));
+            return Ok(());
+        };
+        let loaded = found.load();
+        summary(table, found, &loaded, &recording);
+        for traced in &loaded.capture.streams {
+            if self.input.selection.includes(capture::source(&traced.stream)) {
+                stream(table, traced, &loaded);
+            }
+        }
+        if !recording.image.modules.is_empty() {
+            table.0.text("\nmodules\n");
+        }
+        for module in &recording.image.modules {
+            let mut text = format!("{:#x}+{:#x} {}", module.address, module.size, module.path);
+            let id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+            text.extend((!id.is_empty()).then(|| format!(", build id {id}")));
+            text.extend(module.scope.pid.map(|pid| format!(", process {pid}")));
+            text.extend((module.from > 0).then(|| format!(", from TSC {}", module.from)));
+            table.0.text("  ").text(&printable(&text)).text("\n");
+        }
+        Ok(())
+    }
+}
+
+fn bytes(count: usize) -> String {
+    format!("{count} bytes")
+}
+
+fn summary(table: &mut Table<'_>, found: &Found, loaded: &Loaded<'_>, recording: &Recording) {
+    let capture = &loaded.capture;
+    let form = if found.dumps.is_empty() { "file" } else { "in a console log" };
+    table.row("format", format_args!("capture {form}, version {VERSION}"));
+    for (number, line) in (1..).zip(&found.dumps) {
+        let mark = if number == found.chosen { ", shown here" } else { "" };
+        table.row(&format!("dump {number}"), format_args!("at line {line}{mark}"));
+    }
+    table.row("written by", if capture.producer.is_empty() { "unknown" } else { capture.producer });
+    recording.reason.iter().for_each(|reason| table.row("reason", &reason.text));
+    let whole = if loaded.limited { "whole, under a size limit" } else { "whole" };
+    table.row("state", found.damage(&loaded.losses).as_deref().unwrap_or(whole));
+    table.row("code", bytes(capture.code.iter().map(|code| code.bytes.len()).sum()));
+    table.row("patches", capture.patches.len());
+    table.row("symbols", capture.symbols.len());
+    if loaded.unknown_records > 0 {
+        table.row("skipped", format_args!("{} records of later kinds", loaded.unknown_records));
+    }
+}
+
+fn stream(
+    table: &mut Table<'_>,
+    Traced { stream, state, trace }: &Traced<'_>,
+    loaded: &Loaded<'_>,
+) {
+    let mut title = capture::name(stream);
+    title.extend(stream.pid.map(|pid| format!(" of process {pid}")));
+    title.extend((!stream.name.is_empty()).then(|| format!(" ({})", printable(stream.name))));
+    table.0.text("\n").text(&title).text("\n");
+
+    let facts = [
+        (stream.emulated, ", emulated"),
+        (stream.unflushed, ", unflushed, write position unknown"),
+        (stream.wrapped, ", wrapped"),
+        (stream.ending() == Ending::Stopped, ", stopped by the hardware"),
+        (stream.ending() == Ending::Failed, ", stopped by an error"),
+    ];
+    let facts: String = facts.iter().filter(|fact| fact.0).map(|fact| fact.1).collect();
+    table.row("  trace", format_args!("{}{facts}", capture::format_name(stream.format)));
+    table.row("  held", format_args!("{} of {} bytes", trace.held(), stream.size));
+    if stream.model != (0, 0, 0) {
+        let (family, model, stepping) = stream.model;
+        table.row("  processor", Model { family, model, stepping });
+    }
+    if let Some(state) = state {
+        let (control, status) = (state.control.bits(), state.status.bits());
+        table.row(
+            "  registers",
+            format_args!("CTL {control:#x}, STATUS {status:#x}, TSC {}", state.tsc),
+        );
+    }
+    if stream.format != Format::PT {
+        return;
+    }
+    let digests = loaded.digests_of(stream.id);
+    let instructions =
+        digests.iter().map(|digest| digest.instructions).fold(0, u64::saturating_add);
+    table.row("  stretches", format_args!("{}, with {instructions} instructions", digests.len()));
+    let config = stream.settings.config();
+    let clock = config.events.clock;
+    if clock.tsc_denominator != 0 {
+        let ratio = format!("{}/{}", clock.tsc_numerator, clock.tsc_denominator);
+        let (mtc, nominal) = (clock.mtc_frequency, clock.nominal_ratio);
+        table.row(
+            "  clock",
+            format_args!("TSC ratio {ratio}, MTC frequency {mtc}, nominal ratio {nominal}"),
+        );
+    }
+    for range in config.filters.0.iter().filter(|range| range.purpose != RangeUse::Unused) {
+        let name = if range.purpose == RangeUse::Stop { "  stop range" } else { "  filter" };
+        table.row(name, format_args!("{:#x}-{:#x}", range.first, range.last));
+    }
+}

@@ -1,0 +1,200 @@
+//! Captures, as files and in console logs.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use ptrail::capture::{self, Cause, Format, MAGIC};
+use ptrail_capture::{Loaded, Log, Loss, NOT_CAPTURED, Timeline, Traced};
+
+use crate::output::printable;
+use crate::recording::{Bytes, Module, Reason, Recording, Source, Stream, Symbol};
+use crate::{Error, Result};
+
+/// How many lines or losses are named before the rest are counted.
+const MOST_NAMED: usize = 10;
+
+/// How far a symbol of unknown size reaches at most.
+const LABEL_REACH: u64 = 4096;
+
+/// A capture that was found in the input.
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// The capture as a file, even if it came from a log.
+    pub file: Bytes,
+    /// The line at which each of the log's captures begins, oldest first. A file has none.
+    pub dumps: Vec<usize>,
+    /// Which of those it is, from one.
+    pub chosen: usize,
+    damaged_lines: Vec<usize>,
+}
+
+/// Finds the capture that `bytes` are, or hold as a log: the `dump`th, or else the newest.
+pub fn find(path: &Path, bytes: &Bytes, dump: Option<usize>) -> Result<Option<Found>> {
+    let choose = |count: usize| match dump.unwrap_or(count) {
+        chosen if (1..=count).contains(&chosen) => Ok(chosen),
+        other => Err(Error::Usage(format!("there is no dump {other}; the input has {count}"))),
+    };
+    if bytes.starts_with(&MAGIC) {
+        capture::Reader::new(bytes).map_err(|cause| Error::file(path, cause))?;
+        let (file, chosen) = (bytes.clone(), choose(1)?);
+        return Ok(Some(Found { file, dumps: Vec::new(), chosen, damaged_lines: Vec::new() }));
+    }
+    // No log has a PSB, and a raw trace soon has one, which spares it from being read as text.
+    let is_raw = memchr::memmem::find(bytes, &[0x02, 0x82].repeat(8)).is_some();
+    let log = if is_raw { Log::default() } else { Log::scan(bytes) };
+    if log.dumps.is_empty() && !log.stray_lines.is_empty() {
+        let lines = some_of(log.stray_lines.iter());
+        let cause =
+            format!("every line of the capture in this log is cut short or damaged: {lines}");
+        return Err(Error::file(path, cause));
+    }
+    if log.dumps.is_empty() && dump.is_none() {
+        return Ok(None);
+    }
+    let chosen = choose(log.dumps.len())?;
+    let dump = &log.dumps[chosen - 1];
+    Ok(Some(Found {
+        file: dump.to_file().into(),
+        dumps: log.dumps.iter().map(|dump| dump.line).collect(),
+        chosen,
+        damaged_lines: dump.damaged_lines.clone(),
+    }))
+}
+
+/// The first few of `items`, and how many more there are.
+fn some_of(items: impl ExactSizeIterator<Item: ToString>) -> String {
+    let more = items.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
+    let named = items.take(MOST_NAMED).map(|item| item.to_string());
+    named.chain(more.map(|more| format!("and {more} more"))).collect::<Vec<_>>().join(", ")
+}
+
+impl Found {
+    /// Reads its records.
+    pub fn load(&self) -> Loaded<'_> {
+        Loaded::read(&self.file).expect("`find` has checked the start of the file")
+    }
+
+    /// What is lost, and the lines of the log that are to blame, or `None` if it is whole.
+    pub fn damage(&self, losses: &[Loss]) -> Option<String> {
+        let lines = some_of(self.damaged_lines.iter());
+        let blame = match self.damaged_lines.len() {
+            0 => String::new(),
+            1 => format!("line {lines} of the log is damaged; "),
+            _ => format!("lines {lines} of the log are damaged; "),
+        };
+        (!losses.is_empty()).then(|| blame + &some_of(losses.iter()))
+    }
+
+    /// Which of several dumps this is.
+    pub fn choice(&self) -> Option<String> {
+        let (count, lines) = (self.dumps.len(), some_of(self.dumps.iter()));
+        (count > 1).then(|| {
+            format!(
+                "the log has {count} dumps, at lines {lines}; this is dump {}, and --dump chooses",
+                self.chosen
+            )
+        })
+    }
+}
+
+/// The CPU or thread of a stream.
+pub fn source(stream: &capture::Stream<'_>) -> Option<Source> {
+    stream.cpu.map(Source::Cpu).or(stream.tid.map(Source::Thread))
+}
+
+/// What to call a stream.
+pub fn name(stream: &capture::Stream<'_>) -> String {
+    source(stream).map_or_else(|| format!("stream {}", stream.id), |source| source.to_string())
+}
+
+/// What to call the format of a stream.
+pub fn format_name(format: Format) -> String {
+    match format {
+        Format::PT => "PT".into(),
+        Format::BTS32 => "32-bit BTS".into(),
+        Format::BTS64 => "64-bit BTS".into(),
+        Format(other) => format!("trace of format {other}"),
+    }
+}
+
+/// The reason for a capture, in words.
+fn reason(reason: &capture::Reason<'_>, streams: &[Traced<'_>]) -> Reason {
+    let mut text = String::from(match reason.cause {
+        Cause::REQUEST => "request",
+        Cause::EXIT => "exit",
+        Cause::SIGNAL => "signal",
+        Cause::EXCEPTION => "exception",
+        Cause::PANIC => "panic",
+        Cause::WATCHDOG => "watchdog",
+        _ => "unknown cause",
+    });
+    let stream = streams.iter().map(|traced| &traced.stream).find(|s| Some(s.id) == reason.stream);
+    text.extend(reason.number.map(|number| format!(" {number}")));
+    text.extend(stream.map(|stream| format!(" in {}", name(stream))));
+    text.extend(reason.ip.map(|ip| format!(" at {ip:#x}")));
+    text.extend(reason.address.map(|address| format!(", accessing {address:#x}")));
+    text.extend((!reason.message.is_empty()).then(|| format!(": {}", printable(reason.message))));
+    Reason { text, source: stream.and_then(source), ip: reason.ip }
+}
+
+/// The recording that a capture holds.
+pub fn read(found: Found) -> Recording {
+    let mut loaded = found.load();
+    let timeline = Timeline::new(&loaded.capture.code, &loaded.capture.patches).into_owned();
+    loaded.discard_doubtful(&timeline);
+    let capture = loaded.capture;
+
+    let mut recording = Recording::default();
+    recording.image.captured = timeline;
+    recording.image.modules = capture.modules.iter().map(Module::from).collect();
+    recording.reason = capture.reason.map(|why| reason(&why, &capture.streams));
+    recording.symbols.extend(capture.symbols.iter().map(|symbol| {
+        let mut named = match symbol.size {
+            0 => Symbol::label(symbol.address, LABEL_REACH, symbol.name.into()),
+            size => Symbol::new(symbol.address, size, symbol.name.into()),
+        };
+        (named.scope, named.from) = (symbol.scope, symbol.from);
+        named
+    }));
+
+    let notes = &mut recording.notes;
+    notes.extend(found.choice());
+    notes.extend(found.damage(&loaded.losses));
+    if capture.streams.iter().any(|traced| traced.stream.emulated) {
+        notes.push("this trace is emulated: software wrote it, and no processor".into());
+    }
+    for Traced { stream, trace, .. } in capture.streams {
+        let name = name(&stream);
+        if stream.format != Format::PT {
+            notes
+                .push(format!("{name} is {}, which cannot be decoded", format_name(stream.format)));
+            continue;
+        }
+        if stream.unflushed {
+            notes.push(format!(
+                "{name} never stopped tracing: its newest trace is missing, and where the rest \
+                 begins and ends is unknown"
+            ));
+        }
+        let lacking = trace.iter().filter(|(_, bytes)| *bytes == Err(NOT_CAPTURED));
+        let lacking: u64 = lacking.map(|(offsets, _)| offsets.end - offsets.start).sum();
+        if lacking > 0 {
+            notes.push(format!(
+                "the capture lacks {lacking} of the {} bytes of {name}",
+                stream.size
+            ));
+        }
+        recording.streams.push(Stream {
+            id: Some(stream.id),
+            source: source(&stream),
+            pid: stream.pid,
+            emulated: stream.emulated,
+            ending: stream.ending(),
+            config: stream.settings.config(),
+            pieces: Some(Arc::new(trace.into_owned())),
+            ..Stream::new(Bytes::new())
+        });
+    }
+    recording.capture = Some(found);
+    recording
+}
