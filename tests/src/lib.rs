@@ -5,3 +5,4 @@ pub mod generator;
 #[cfg(feature = "libipt")]
 pub mod libipt;
 pub mod memory;
+pub mod program;

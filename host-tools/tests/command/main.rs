@@ -6,6 +6,8 @@ mod elf;
 mod failures;
 mod flags;
 mod formats;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod record;
 mod sample;
 mod streams;
 mod support;

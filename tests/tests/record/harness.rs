@@ -1,44 +1,23 @@
-//! Builds a program, steps it once for all the styles, and checks each style's trace.
+//! Steps a program once for all the styles, and checks each style's trace.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ptrail::cpu::Mode;
+use ptrail::capture::Options;
+use ptrail::cpu::{AddressFilters, AddressRange, Mode, RangeUse};
 use ptrail::flow::{self, Decoder};
 use ptrail::view::{Entry, Instructions};
-use ptrail_capture::{Capture, Timeline};
-use ptrail_tools::record::{Recorded, Recorder, Setup, Stepper, Technique};
-use ptrail_tracer::{Habit, IpForms, Overflows, Style, Timing};
-use tempfile::TempDir;
-
-pub struct Program {
-    pub path: PathBuf,
-    _folder: TempDir,
-}
-
-impl Program {
-    pub fn build(source: &str, flags: &[&str]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().canonicalize().unwrap().join(source).with_extension("");
-        let source =
-            Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/record/programs").join(source);
-        let status = Command::new("cc").arg(source).arg("-o").arg(&path).args(flags).status();
-        assert!(status.unwrap().success());
-        Self { path, _folder: folder }
-    }
-
-    /// Links statically where that can be done: the dynamic loader takes seconds to step through.
-    pub fn with_libc(source: &str) -> Self {
-        let archive = Command::new("cc").arg("-print-file-name=libc.a").output().unwrap().stdout;
-        let linking = if archive.starts_with(b"/") { "-static" } else { "-no-pie" };
-        Self::build(source, &["-pthread", linking])
-    }
-}
+use ptrail_capture::{Capture, Loaded, Timeline, Traced};
+use ptrail_tests::program::Program;
+use ptrail_tools::record::{Outcome, Recorder, Setup, Stepper, Technique};
+use ptrail_tracer::{BtsStyle, Habit, IpForms, Overflows, Style, Timing};
 
 /// The first has the finest time.
-fn styles() -> [Style; 5] {
+fn styles() -> [Style; 6] {
     let timing = Timing { tsc: true, ..Timing::default() };
     let plain = Style { timing, ..Style::default() };
+    // A part of any program that is linked at the usual address.
+    let mut filters = AddressFilters::default();
+    filters.0[0] = AddressRange { purpose: RangeUse::Filter, first: 0x40_1080, last: 0x41_0000 };
     [
         Style { timing: Timing { mtc: true, cyc_threshold: Some(0), ..timing }, ..plain },
         plain,
@@ -62,6 +41,7 @@ fn styles() -> [Style; 5] {
             ..plain
         },
         Style { overflows: Some(Overflows { period: 300, steps: 20, skd010: false }), ..plain },
+        Style { filters, ..plain },
     ]
 }
 
@@ -71,13 +51,14 @@ pub struct Step {
     pub ip: u64,
     pub mode: Mode,
     pub time: u64,
-    /// Where its block went.
-    pub next: Option<u64>,
+    /// Where it went, if it is a taken branch to traced code.
+    pub target: Option<u64>,
 }
 
 /// A run whose traces have all been found right, with the recording in the first style.
 pub struct Run {
-    pub recorded: Recorded,
+    pub outcome: Outcome,
+    file: Vec<u8>,
     pub threads: Vec<Vec<Step>>,
 }
 
@@ -85,7 +66,7 @@ impl Run {
     /// Also checks that the program succeeded, as it does when nothing disturbs it.
     pub fn checked(program: &Program, arguments: &[&Program]) -> Self {
         let run = Self::of(program, arguments);
-        assert!(run.recorded.outcome.status.success(), "{:?}", run.recorded.outcome);
+        assert!(run.outcome.status.success(), "{:?}", run.outcome);
         run
     }
 
@@ -93,13 +74,18 @@ impl Run {
         let mut command = Command::new(&program.path);
         command.env_clear().args(arguments.iter().map(|argument| &argument.path));
         let mut stepper = Stepper::launch(command).unwrap();
-        let mut recorders = styles().map(|style| {
-            let mut setup = Setup::new(Technique::Pt(style)).unwrap();
+        let process = stepper.process();
+        let recorder = |technique| {
+            let mut setup = Setup::new(technique).unwrap();
             setup.truth = true;
-            Recorder::new(setup, stepper.process())
-        });
+            Recorder::new(setup, process)
+        };
+        let mut recorders = styles().map(Technique::Pt).map(recorder);
+        let mut bts = recorder(Technique::Bts(BtsStyle::default()));
         let outcome = loop {
-            let mut observe = |seen| recorders.iter_mut().for_each(|each| each.observe(seen));
+            let mut observe = |seen| {
+                recorders.iter_mut().chain([&mut bts]).for_each(|each| each.observe(seen));
+            };
             if let Some(outcome) = stepper.step(&mut observe).unwrap() {
                 break outcome;
             }
@@ -109,28 +95,50 @@ impl Run {
             let mut recorded = recorder.finish(outcome);
             assert_eq!((recorded.strays, recorded.ambiguous_code), (0, false));
             let truth: Vec<u64> = recorded.truth().collect();
-            let capture = recorded.capture();
+            let mut file = Vec::new();
+            recorded.capture().write(&mut file, Options::default()).unwrap();
+            let capture = Loaded::read(&file).unwrap().capture;
             let threads = decode(&capture, &style);
             let decoded: Vec<u64> = threads.iter().flatten().map(|step| step.ip).collect();
             assert_same(&decoded, &truth, &style);
             #[cfg(feature = "libipt")]
             crate::peer::check(&capture, &style, &truth);
-            Self { recorded, threads }
+            Self { outcome, file, threads }
         });
-        runs.collect::<Vec<_>>().swap_remove(0)
+        let run = runs.collect::<Vec<_>>().swap_remove(0);
+        run.check_bts(&bts.finish(outcome).capture());
+        run
+    }
+
+    /// The capture, as it is read back from its file.
+    pub fn capture(&self) -> Capture<'_> {
+        Loaded::read(&self.file).unwrap().capture
+    }
+
+    /// Within user code, BTS has a record for each branch that PT shows as taken.
+    fn check_bts(&self, bts: &Capture<'_>) {
+        assert_eq!(bts.streams.len(), self.threads.len());
+        for (traced, steps) in bts.streams.iter().zip(&self.threads) {
+            let bytes = bytes_of(traced);
+            let words: Vec<_> =
+                bytes.as_chunks().0.iter().map(|&w| u64::from_le_bytes(w)).collect();
+            let records = words.chunks(3).filter(|record| (record[0] | record[1]) >> 63 == 0);
+            let branches = steps.iter().filter_map(|step| Some([step.ip, step.target?, 0]));
+            assert!(records.eq(branches));
+        }
     }
 
     /// The steps in the functions of this name, by the capture's symbols.
-    pub fn steps_in(&mut self, function: &str) -> Vec<Step> {
+    pub fn steps_in(&self, function: &str) -> Vec<Step> {
         self.find(function).into_iter().map(|(step, _)| step).collect()
     }
 
-    pub fn calls_of(&mut self, function: &str) -> usize {
+    pub fn calls_of(&self, function: &str) -> usize {
         self.find(function).into_iter().filter(|&(_, offset)| offset == 0).count()
     }
 
-    fn find(&mut self, function: &str) -> Vec<(Step, u64)> {
-        let capture = self.recorded.capture();
+    fn find(&self, function: &str) -> Vec<(Step, u64)> {
+        let capture = self.capture();
         let named: Vec<_> = capture.symbols.iter().filter(|it| it.name == function).collect();
         let within = |step: &Step| {
             let module = capture.modules.iter().find(|module| {
@@ -149,7 +157,11 @@ fn decode(capture: &Capture<'_>, style: &Style) -> Vec<Vec<Step>> {
     let timeline = Timeline::new(&capture.code, &capture.patches);
     let mut arena = Box::new_uninit_slice(flow::arena_size(4096));
     let threads = capture.streams.iter().map(|traced| {
-        let (config, code) = (traced.stream.settings.config(), timeline.at_end(traced.stream.pid));
+        let (mut config, code) =
+            (traced.stream.settings.config(), timeline.at_end(traced.stream.pid));
+        // In the style whose steps are kept, each branch ends a block, which gives its target.
+        let is_kept = *style == styles()[0];
+        (config.end_on_call, config.end_on_jump) = (is_kept, is_kept);
         let mut decoder =
             Decoder::init(&mut arena, &config, traced.trace.borrowed(), code).unwrap();
         let (mut entries, mut steps) = (Instructions::new(&mut decoder), Vec::new());
@@ -158,8 +170,8 @@ fn decode(capture: &Capture<'_>, style: &Style) -> Vec<Vec<Step>> {
                 Entry::Flow(ran) => {
                     assert!(!ran.block.inferred, "{ran:x?}");
                     let time = entries.decoder().detail().time.unwrap();
-                    let (mode, next) = (ran.block.mode, ran.block.next);
-                    steps.push(Step { ip: ran.instruction.ip, mode, time, next });
+                    let target = ran.block.next.filter(|_| ran.ends_block && ran.block.taken);
+                    steps.push(Step { ip: ran.instruction.ip, mode: ran.block.mode, time, target });
                 }
                 Entry::Gap(gap) => {
                     let is_planned = style.overflows.is_some()
@@ -180,4 +192,8 @@ pub fn assert_same(decoded: &[u64], truth: &[u64], style: &Style) {
     let [decoded, truth] =
         [decoded, truth].map(|all| &all[same.saturating_sub(3)..all.len().min(same + 3)]);
     assert!(decoded == truth, "at {same}: {decoded:x?} is not {truth:x?} in {style:?}");
+}
+
+pub fn bytes_of(traced: &Traced<'_>) -> Vec<u8> {
+    traced.trace.iter().flat_map(|(_, bytes)| bytes.unwrap()).copied().collect()
 }

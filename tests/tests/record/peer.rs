@@ -7,16 +7,18 @@ use ptrail_tests::libipt::{self, Image, Setup};
 use ptrail_tracer::{Habit, Style};
 use tempfile::NamedTempFile;
 
-use crate::harness::assert_same;
+use crate::harness::{assert_same, bytes_of};
 
 const PAGE: u64 = 4096;
 
 /// Checks that libipt finds the truth, unless the trace has something that it cannot follow.
 pub fn check(capture: &Capture<'_>, style: &Style, truth: &[u64]) {
-    // Against the manual, it forgets the last address at an overflow, and pops its return stack
-    // only for compressed returns. And its image knows nothing of time.
+    // Against the manual, it forgets the last address at an overflow, pops its return stack only
+    // for compressed returns, and binds a TIP.PGD without an address to no conditional branch. And
+    // its image knows nothing of time.
     if style.overflows.is_some()
         || style.return_compression == Habit::Sometimes
+        || style.filters != Default::default()
         || capture.code.iter().any(|code| code.from > 0)
     {
         return;
@@ -25,8 +27,7 @@ pub fn check(capture: &Capture<'_>, style: &Style, truth: &[u64]) {
     let setup = Setup { clock: style.timing.clock, ..Setup::default() };
     let mut decoded = Vec::new();
     for traced in &capture.streams {
-        let trace: Vec<_> = traced.trace.iter().map(|(_, bytes)| bytes.unwrap()).collect();
-        let failures = libipt::instructions(&trace.concat(), &setup, &mut image, |insn| {
+        let failures = libipt::instructions(&bytes_of(traced), &setup, &mut image, |insn| {
             assert!(decoded.len() < truth.len(), "libipt goes on past the end");
             decoded.push(insn.ip);
         });

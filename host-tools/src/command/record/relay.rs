@@ -9,16 +9,16 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 
 /// The program's process id, or zero once it has ended.
 static PROGRAM: AtomicI32 = AtomicI32::new(0);
-static ASKED_BEFORE: AtomicBool = AtomicBool::new(false);
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// While it lives, the first request reaches the program and the second kills it. After that they
-/// are ignored, so that the capture is written.
+/// While it lives, requests reach the program, and a second SIGINT kills it. After that they are
+/// ignored, so that the capture is written.
 pub struct Relay;
 
 impl Relay {
     pub fn to(process: u32) -> Self {
         PROGRAM.store(process.cast_signed(), Relaxed);
-        ASKED_BEFORE.store(false, Relaxed);
+        INTERRUPTED.store(false, Relaxed);
         let handler = SigHandler::SigAction(relay);
         let action = SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty());
         for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
@@ -45,7 +45,7 @@ impl Drop for Relay {
 extern "C" fn relay(signal: c_int, info: *mut siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes the signal's description.
     let from_keyboard = unsafe { (*info).si_code } == libc::SI_KERNEL && signal != libc::SIGHUP;
-    let signal = match ASKED_BEFORE.swap(true, Relaxed) {
+    let signal = match signal == libc::SIGINT && INTERRUPTED.swap(true, Relaxed) {
         true => libc::SIGKILL,
         // A terminal sends it to the program too.
         false if from_keyboard => return,

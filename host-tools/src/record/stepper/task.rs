@@ -123,6 +123,21 @@ impl Task {
         Ok(write(7, address.is_some().into())?)
     }
 
+    /// A step that ends with SIGTRAP blocked makes the kernel unblock it, and also forget the
+    /// program's handler for it. This does only the first.
+    pub fn unblock_sigtrap(self) -> io::Result<()> {
+        let exchange = |request, mask: &mut u64| {
+            let (size, mask) = (size_of::<u64>(), std::ptr::from_mut(mask));
+            // SAFETY: the pointer comes from a reference, and is passed with its size.
+            Errno::result(unsafe { libc::ptrace(request, self.0.as_raw(), size, mask) })
+        };
+        let mut mask = 0;
+        exchange(libc::PTRACE_GETSIGMASK, &mut mask)?;
+        mask &= !(1 << (libc::SIGTRAP - 1));
+        exchange(libc::PTRACE_SETSIGMASK, &mut mask)?;
+        Ok(())
+    }
+
     pub fn step(self, signal: Option<c_int>) -> io::Result<()> {
         self.restart(Request::PTRACE_SINGLESTEP, signal)
     }

@@ -75,6 +75,7 @@ impl Thread {
             && self.fetched.is_some_and(|fetched| !fetched.instruction.class.is_branch());
         match cause {
             Cause::Step if !repeats => self.complete(&registers, memory, observe),
+            Cause::Handler => task.unblock_sigtrap()?,
             Cause::Signal { .. } if self.has_moved(&registers) => {
                 self.complete(&registers, memory, observe);
             }

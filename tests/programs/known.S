@@ -72,6 +72,12 @@ _start:
 	catch 5, trapped
 	int3
 	handler trapped, nop
+	/* The handler is still there. */
+	int3
+	expect trapped
+	expect trapped + 1
+	expect restorer
+	expect restorer + 5
 
 	/* A repetition that faults half way counts when it completes. */
 	catch 11, give_up
@@ -96,8 +102,8 @@ restorer:
 	syscall
 
 	.data
-	/* SA_NODEFER, SA_RESTORER and SA_SIGINFO */
-action:	.quad 0, 0x44000004, restorer, 0
+	/* SA_RESTORER and SA_SIGINFO */
+action:	.quad 0, 0x04000004, restorer, 0
 only_sigwinch:
 	.quad 1 << 27
 no_signals:

@@ -1,0 +1,145 @@
+//! `ptrail record`.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Stdio};
+
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::unistd::Pid;
+use ptrail::capture::{Cause, Format};
+use ptrail_capture::Loaded;
+use ptrail_tests::program::Program;
+
+use crate::support::{Desk, Run};
+
+const RECORD: &str = "record --backend software -o run.ptrail";
+
+/// A desk that also holds `./echo`.
+fn desk() -> Desk {
+    let (desk, echo) = (Desk::new(), Program::with_libc("echo.c"));
+    // A file that this process wrote may be open in a child of another test, and so not runnable.
+    let copied = std::process::Command::new("cp").arg(&echo.path).arg(desk.path()).status();
+    assert!(copied.unwrap().success());
+    desk
+}
+
+/// Starts a recording, and waits until the program has echoed a byte.
+fn start(desk: &Desk, arguments: &str) -> Child {
+    let mut command = desk.command(&format!("{RECORD} {arguments}"));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // A shell starts its background jobs with SIGINT ignored, and that would be inherited.
+    // SAFETY: the hook makes one system call, which installs no handler.
+    unsafe { command.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigDfl).map(drop)?)) };
+    let mut child = command.spawn().unwrap();
+    assert_echoes(&mut child);
+    child
+}
+
+fn assert_echoes(child: &mut Child) {
+    let mut byte = [0];
+    child.stdin.as_ref().unwrap().write_all(b"x").unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut byte).unwrap();
+    assert_eq!(&byte, b"x");
+}
+
+fn send(child: &Child, signal: Signal) {
+    kill(Pid::from_raw(child.id().cast_signed()), signal).unwrap();
+}
+
+/// Waits with the program's input still open, so that only a signal can end it.
+fn outcome(mut child: Child) -> Run {
+    let _input = child.stdin.take();
+    child.wait_with_output().unwrap().into()
+}
+
+fn inspect<T>(desk: &Desk, look: impl FnOnce(Loaded<'_>) -> T) -> T {
+    let file = fs::read(desk.path().join("run.ptrail")).unwrap();
+    let loaded = Loaded::read(&file).unwrap();
+    assert!(loaded.losses.is_empty() && loaded.capture.streams[0].stream.emulated);
+    look(loaded)
+}
+
+fn reason(desk: &Desk) -> (Cause, Option<u32>) {
+    inspect(desk, |loaded| loaded.capture.reason.map(|it| (it.cause, it.number)).unwrap())
+}
+
+#[test]
+fn the_program_keeps_its_input_output_and_status() {
+    let desk = desk();
+    let run = Run::from(start(&desk, "--truth truth -- ./echo 7").wait_with_output().unwrap());
+    run.assert_fails(7, "wrote run.ptrail");
+    assert_eq!((&*run.stdout, reason(&desk)), ("", (Cause::EXIT, Some(7))));
+
+    let truth = fs::read_to_string(desk.path().join("truth")).unwrap();
+    let decoded = inspect(&desk, |it| it.digests.iter().map(|it| it.instructions).sum::<u64>());
+    assert!(decoded > 100 && decoded == truth.lines().count() as u64);
+}
+
+#[test]
+fn a_crash_is_reported_with_its_place() {
+    let (desk, crash) = (Desk::new(), Program::with_libc("crash.c"));
+    let run = desk.run_with(RECORD, [&crash.path]);
+    run.assert_fails(128 + 11, "SIGSEGV");
+    assert!(run.stderr.ends_with(" at 0x0\n"), "{run:?}");
+    assert_eq!(reason(&desk), (Cause::SIGNAL, Some(11)));
+}
+
+#[test]
+fn an_interrupt_still_gives_a_capture() {
+    let desk = desk();
+    let child = start(&desk, "./echo 0");
+    send(&child, Signal::SIGINT);
+    outcome(child).assert_fails(128 + 2, "wrote run.ptrail");
+    assert_eq!(reason(&desk), (Cause::SIGNAL, Some(2)));
+}
+
+#[test]
+fn a_second_interrupt_kills_a_program_that_ignored_the_first() {
+    let desk = desk();
+    let mut child = start(&desk, "./echo 0 stubborn");
+    send(&child, Signal::SIGINT);
+    assert_echoes(&mut child);
+    send(&child, Signal::SIGINT);
+    outcome(child).assert_fails(128 + 9, "wrote run.ptrail");
+    assert_eq!(reason(&desk), (Cause::SIGNAL, Some(9)));
+}
+
+#[test]
+fn the_flags_shape_the_trace() {
+    let desk = desk();
+    let stream = |flags: &str| {
+        assert_eq!(desk.run(&format!("{RECORD} {flags} ./echo 0")).status, Some(0));
+        inspect(&desk, |loaded| {
+            let stream = loaded.capture.streams[0].stream;
+            let frequency = stream.settings.config().events.clock.mtc_frequency;
+            (stream.format, stream.size, stream.wrapped, frequency)
+        })
+    };
+    assert_eq!(stream("--ring 256 --psb-period 64 --mtc-freq 5"), (Format::PT, 256, true, 5));
+    assert_eq!(stream("--bts --ring 250"), (Format::BTS64, 240, true, 0));
+}
+
+#[test]
+fn changed_code_with_no_time_is_pointed_out() {
+    let (desk, rewrite) = (Desk::new(), Program::with_libc("rewrite.c"));
+    desk.run_with(&format!("{RECORD} --tsc off"), [&rewrite.path]).assert_fails(0, "code changed");
+}
+
+#[test]
+fn mistakes_are_refused_before_anything_runs() {
+    let desk = Desk::new();
+    for (flags, status, cause) in [
+        ("-o run.ptrail", 2, "--backend software"),
+        ("--backend software -o nowhere/run.ptrail", 1, "nowhere/run.ptrail"),
+        ("--backend software -o .", 1, "not a regular file"),
+        ("--backend software -o run.ptrail --truth nowhere/truth", 1, "nowhere/truth"),
+        ("--backend software -o run.ptrail --truth run.ptrail", 2, "the same file"),
+        ("--backend software -o run.ptrail --psb-period 0", 2, "PSB period"),
+        ("--backend software -o run.ptrail --bts --cyc 1", 2, "cannot be used with"),
+        ("--backend software -o run.ptrail ./absent", 1, "./absent: No such file"),
+    ] {
+        desk.run(&format!("record {flags} touch ran")).assert_fails(status, cause);
+        assert_eq!(fs::read_dir(desk.path()).unwrap().count(), 2, "{flags} left a file");
+    }
+}
