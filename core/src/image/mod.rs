@@ -1,9 +1,11 @@
-//! Code bytes by address space and address, from sections or from a callback.
+//! Code bytes by address space and address, from sections or from a callback, and their changes.
 
+mod patches;
 mod sections;
 
 use core::ops::{Range, RangeInclusive};
 
+pub use patches::{Patch, PatchLog, Patched};
 pub use sections::{Scope, Section, Sections};
 
 use crate::cpu::AddressSpace;
@@ -24,6 +26,26 @@ pub trait Code {
         let _ = time;
         Travel::Arrived(0..u64::MAX)
     }
+}
+
+/// The code at `address`, as far as there is any and `buffer` has room.
+pub(crate) fn read_across_pages<'b>(
+    code: &mut dyn Code,
+    space: &AddressSpace,
+    address: u64,
+    buffer: &'b mut [u8],
+) -> &'b [u8] {
+    const PAGE: u64 = 4096;
+    let mut filled = 0;
+    while filled < buffer.len() {
+        let next = address.wrapping_add(filled as u64);
+        let end = buffer.len().min(filled + (PAGE - next % PAGE) as usize);
+        match code.read(space, next, buffer.get_mut(filled..end).unwrap_or_default()) {
+            0 => break,
+            count => filled = end.min(filled.saturating_add(count)),
+        }
+    }
+    buffer.get(..filled).unwrap_or_default()
 }
 
 /// What [`Code::travel`] did.

@@ -1,12 +1,29 @@
 //! What people ask for, as thin layers over the blocks.
 //!
-//! Each view passes all events and gaps through.
+//! No view hides a gap.
 
 mod branches;
+mod guests;
 mod instructions;
+mod narrator;
+mod probe;
+mod record;
+mod records;
+mod report;
+mod rotate;
+mod tail;
+mod timeline;
 
 pub use branches::{Branch, Branches};
+pub use guests::Guest;
 pub use instructions::{Executed, Instructions};
+pub use record::{Record, Site, Unit, What};
+pub use records::Records;
+#[cfg(feature = "disasm")]
+pub use report::Disassembly;
+pub use report::{Annotate, Report, Role, Subject};
+pub use tail::{Beginning, Tail, TailOptions};
+pub use timeline::{Feed, Lane, Moment, Timeline, reach, resolution};
 
 use crate::event::Event;
 use crate::flow::Gap;

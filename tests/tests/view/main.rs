@@ -1,0 +1,9 @@
+//! The crash view: the tail, its report, call stacks, the timeline, guests and changing code.
+
+mod crashes;
+mod guests;
+mod machine;
+mod patches;
+mod report;
+mod tail;
+mod timeline;
