@@ -3,6 +3,7 @@
 //! No view hides a gap.
 
 mod branches;
+mod calls;
 mod guests;
 mod instructions;
 mod narrator;
@@ -15,6 +16,7 @@ mod tail;
 mod timeline;
 
 pub use branches::{Branch, Branches};
+pub use calls::{Calls, Change, Entrance, Frame, Stack, Step};
 pub use guests::Guest;
 pub use instructions::{Executed, Instructions};
 pub use record::{Record, Site, Unit, What};

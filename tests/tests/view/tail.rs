@@ -18,7 +18,7 @@ use crate::machine::{BASE, Cpu, Text, config, decoding};
 const UNITS: [Unit; 3] = [Unit::Branches, Unit::Blocks, Unit::Instructions];
 const UNFOLDED: TailOptions = TailOptions { fold: false, ..TailOptions::DEFAULT };
 
-fn code(case: &Case) -> impl Code {
+pub fn code(case: &Case) -> impl Code {
     Callback::new(|space: &AddressSpace, address, buffer: &mut [u8]| {
         std::io::Read::read(&mut case.program.bytes_at(space.cr3, address), buffer).unwrap()
     })

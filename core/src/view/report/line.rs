@@ -6,7 +6,8 @@ use super::annotate::Foreign;
 use super::pen::{Pen, digits};
 use super::wording::verb;
 use super::{Annotate, Role};
-use crate::view::{Beginning, Moment, Record, Tail};
+use crate::cpu::AddressSpace;
+use crate::view::{Beginning, Frame, Moment, Record, Step, Tail};
 use crate::x86::Class;
 
 /// The width of the column of times, and of a processor's number.
@@ -41,6 +42,9 @@ pub(super) enum Content<'a> {
         time: Option<u64>,
     },
     Moment(&'a Moment<'a>),
+    Step(&'a Step<'a>),
+    StackHeading,
+    Frame(&'a Frame, &'a AddressSpace),
 }
 
 impl Display for Line<'_> {
@@ -92,6 +96,19 @@ impl Display for Line<'_> {
                     Some(_) => "its ring reaches back to here",
                     None => "how far back its ring reaches is unknown",
                 })
+            }
+            Content::Step(step) => {
+                self.time(pen, step.time)?;
+                pen.step(step)
+            }
+            Content::StackHeading => {
+                pen.paint(Role::Heading)?;
+                pen.text("call stack, innermost first; ? marks what is doubtful")?;
+                self.end_heading(pen)
+            }
+            Content::Frame(frame, space) => {
+                pen.text(if frame.doubtful { "? " } else { "  " })?;
+                pen.frame(space, frame)
             }
             Content::Moment(moment) => {
                 self.time(pen, moment.record.time)?;

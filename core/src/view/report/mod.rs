@@ -1,6 +1,7 @@
 //! The views as text, the same on a serial console and in the host's terminal.
 
 mod annotate;
+mod calls;
 #[cfg(feature = "disasm")]
 mod disasm;
 mod line;
@@ -15,7 +16,8 @@ pub use annotate::{Annotate, Role};
 pub use disasm::Disassembly;
 use line::{Content, Line};
 
-use super::{Record, Site, Tail, Timeline, What};
+use super::{Record, Site, Stack, Step, Tail, Timeline, What};
+use crate::cpu::AddressSpace;
 
 type Emit<'a> = dyn FnMut(&dyn Display) -> fmt::Result + 'a;
 
@@ -55,6 +57,20 @@ impl<'a, 't, 'r> Report<'a, RefCell<Timeline<'t, &'r [Record]>>> {
         annotate: &'a dyn Annotate,
     ) -> Self {
         Self { subject: RefCell::new(timeline), annotate }
+    }
+}
+
+impl<'a, 's> Report<'a, &'a Stack<'s>> {
+    /// A backtrace.
+    pub const fn stack(stack: &'a Stack<'s>, annotate: &'a dyn Annotate) -> Self {
+        Self { subject: stack, annotate }
+    }
+}
+
+impl<'a, 's> Report<'a, (&'a Step<'s>, Option<u64>)> {
+    /// One line of the indented call trace. With an `origin` it has a time, in ticks from there.
+    pub const fn step(step: &'a Step<'s>, annotate: &'a dyn Annotate, origin: Option<u64>) -> Self {
+        Self { subject: (step, origin), annotate }
     }
 }
 
@@ -144,6 +160,24 @@ impl Subject for RefCell<Timeline<'_, &[Record]>> {
     }
 }
 
+impl Subject for &Stack<'_> {
+    fn lines(&self, annotate: &dyn Annotate, emit: &mut Emit<'_>) -> fmt::Result {
+        emit(&Line { content: Content::StackHeading, annotate, end: None })?;
+        for frame in self.frames() {
+            let line = Line { content: Content::Frame(&frame, &self.space), annotate, end: None };
+            emit(&line)?;
+            frame.from.map_or(Ok(()), |from| notes_at(&line, &self.space, from, emit))?;
+        }
+        Ok(())
+    }
+}
+
+impl Subject for (&Step<'_>, Option<u64>) {
+    fn lines(&self, annotate: &dyn Annotate, emit: &mut Emit<'_>) -> fmt::Result {
+        emit(&Line { content: Content::Step(self.0), annotate, end: self.1 })
+    }
+}
+
 /// Emits the caller's lines about `record`, which `above` has shown.
 #[inline(never)]
 fn notes(above: &Line<'_>, record: &Record, emit: &mut Emit<'_>) -> fmt::Result {
@@ -154,8 +188,17 @@ fn notes(above: &Line<'_>, record: &Record, emit: &mut Emit<'_>) -> fmt::Result 
         What::Seen(ip) | What::Spin(ip) | What::Interrupt { at: ip, .. } => *ip,
         _ => return Ok(()),
     };
+    notes_at(above, &record.space, address, emit)
+}
+
+fn notes_at(
+    above: &Line<'_>,
+    space: &AddressSpace,
+    address: u64,
+    emit: &mut Emit<'_>,
+) -> fmt::Result {
     let Line { annotate, end, .. } = *above;
-    annotate.notes(&record.space, address, &mut |note| {
+    annotate.notes(space, address, &mut |note| {
         emit(&Line { content: Content::Note(note), annotate, end })
     })
 }
