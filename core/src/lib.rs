@@ -20,6 +20,8 @@ pub use budget::Budget;
 pub mod buffer;
 #[cfg(feature = "capture")]
 pub mod capture;
+#[cfg(target_has_atomic = "32")]
+pub mod collect;
 pub mod cpu;
 pub mod event;
 pub mod flow;

@@ -8,6 +8,13 @@ use crate::cpu::TopaEntry;
 pub trait ReadMemory {
     /// Fills all of `into` from `address`, within one page, and says whether that worked.
     fn read(&mut self, address: u64, into: &mut [u8]) -> bool;
+
+    /// Reads a little-endian word, such as the entry of a table.
+    #[inline]
+    fn read_u64(&mut self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes).then(|| u64::from_le_bytes(bytes))
+    }
 }
 
 /// Physical memory that is mapped and holds still for `'m`.

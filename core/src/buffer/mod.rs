@@ -20,6 +20,7 @@ pub use memory::{GuestMemory, LendMemory, ReadMemory};
 pub use output::OutputTrace;
 pub use ring::Ring;
 pub use source::{InPlace, Source, Windowed};
+pub(crate) use topa::{PAGE_LIMIT, validate};
 
 use crate::cpu::Status;
 

@@ -54,8 +54,7 @@ pub struct Windowed<M, W> {
 
 impl<M: ReadMemory, W: AsRef<[u8]> + AsMut<[u8]>> Source for Windowed<M, W> {
     fn entry(&mut self, address: u64) -> Option<TopaEntry> {
-        let mut bytes = [0; 8];
-        self.memory.read(address, &mut bytes).then(|| entry(bytes))
+        self.memory.read_u64(address).map(TopaEntry::from_bits_retain)
     }
 
     fn capacity(&self) -> u32 {

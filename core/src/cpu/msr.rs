@@ -1,7 +1,11 @@
 //! The numbers of the model-specific registers. Each logical processor has its own set.
 
+/// The TSC.
+pub const TIME_STAMP_COUNTER: u32 = 0x10;
 /// Bits 15:8 hold the maximum non-turbo ratio.
 pub const PLATFORM_INFO: u32 = 0xce;
+/// Bit 14 says that PT works in VMX operation. It exists only where VMX does.
+pub const VMX_MISC: u32 = 0x485;
 /// The physical address of the output range or of the current ToPA table.
 pub const RTIT_OUTPUT_BASE: u32 = 0x560;
 /// The range's mask or the table index, and the write offset. See [`Output`](super::Output).

@@ -1,10 +1,12 @@
 //! Code bytes by address space and address, from sections or from a callback, and their changes.
 
+mod paging;
 mod patches;
 mod sections;
 
 use core::ops::{Range, RangeInclusive};
 
+pub use paging::PageTables;
 pub use patches::{Patch, PatchLog, Patched};
 pub use sections::{Scope, Section, Sections};
 

@@ -8,7 +8,8 @@ mod route;
 mod survey;
 
 use place::{Marks, Place};
-use route::{PAGE_LIMIT, Region, Route};
+pub use route::{PAGE_LIMIT, validate};
+use route::{Region, Route};
 use survey::Survey;
 
 use super::extent::Extent;

@@ -125,7 +125,8 @@ impl Route {
     }
 }
 
-fn validate(entry: TopaEntry) -> Result<TopaEntry, Flaw> {
+/// What is wrong with an entry, as far as it shows alone.
+pub fn validate(entry: TopaEntry) -> Result<TopaEntry, Flaw> {
     let link = entry.contains(TopaEntry::END);
     if !TopaEntry::all().contains(entry)
         || (link && entry.intersects(TopaEntry::STOP | TopaEntry::INT))
