@@ -32,7 +32,7 @@ pub trait Code {
 
 /// The code at `address`, as far as there is any and `buffer` has room.
 pub(crate) fn read_across_pages<'b>(
-    code: &mut dyn Code,
+    code: &mut impl Code,
     space: &AddressSpace,
     address: u64,
     buffer: &'b mut [u8],

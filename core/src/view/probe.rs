@@ -11,15 +11,15 @@ use crate::x86::{self, MAX_LENGTH};
 const LONGEST_SPIN: usize = 64;
 
 /// The code of one address space and mode.
-pub(super) struct Probe<'a> {
-    code: &'a mut dyn Code,
+pub(super) struct Probe<'a, C> {
+    code: &'a mut C,
     space: &'a AddressSpace,
     mode: Mode,
     segment: CodeSegment,
 }
 
-impl<'a> Probe<'a> {
-    pub fn new<T: Trace, C: Code>(
+impl<'a, C: Code> Probe<'a, C> {
+    pub fn new<T: Trace>(
         decoder: &'a mut Decoder<'_, T, C>,
         space: &'a AddressSpace,
         mode: Mode,

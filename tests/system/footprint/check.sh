@@ -15,6 +15,19 @@ measure() {
 }
 measure blocks_in_place --max-size $((46 * 1024))
 measure blocks_windowed --max-size $((46 * 1024))
+measure tail
+
+# The report's call graph has no bound, so the program runs and measures its own stack.
+"$footprint" "$programs/report" >"$WORK/report" || true
+grep -v '^    \|a stack with no bound' "$WORK/report" | tee "$WORK/report.rest"
+grep -q 'code and constants' "$WORK/report.rest" && ! grep -q FAILED "$WORK/report.rest" || over+=(report)
+"$programs/report" >"$WORK/report.out"
+for line in 'does not fit a FUP' 'led there' 'ToPA table'; do
+    grep -q "$line" "$WORK/report.out" || fail "the report lacks '$line'"
+done
+used=$((10#$(tail -n 1 "$WORK/report.out")))
+echo "  stack, painted: $used bytes, limit 1024"
+((used <= 1024)) || over+=(report)
 
 # The tool's tests use assembly. This shows that it also sees a panic as this compiler builds one.
 "$footprint" "$programs/panics" >"$WORK/panics" && fail "a program that can panic passed"

@@ -1,6 +1,7 @@
 //! Idioms that are known by their code, with no need of symbols.
 
 use crate::flow::Instruction;
+use crate::image::Code;
 use crate::view::probe::Probe;
 use crate::x86::Class;
 
@@ -23,7 +24,7 @@ pub(super) fn is_hop(call: &Instruction) -> bool {
     call.target.is_some_and(|target| target.wrapping_sub(call.end()) <= LONGEST_TRAP)
 }
 
-impl Probe<'_> {
+impl<C: Code> Probe<'_, C> {
     /// The purpose of a call that [`is_hop`].
     pub(super) fn purpose(&mut self, call: &Instruction) -> Purpose {
         let target = call.target.unwrap_or(0);

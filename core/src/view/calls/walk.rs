@@ -287,7 +287,7 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
         (self.observe)(&Step { change, stack, time: *time, space: &stack.space });
     }
 
-    fn probe(&mut self) -> Probe<'_> {
+    fn probe(&mut self) -> Probe<'_, C> {
         Probe::new(self.decoder, &self.calls.stack.space, self.calls.mode)
     }
 }

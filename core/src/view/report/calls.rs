@@ -10,7 +10,7 @@ use crate::view::{Change, Entrance, Frame, Step};
 /// Deeper calls are indented no further, so that they stay on the screen.
 const DEEPEST_INDENT: usize = 32;
 
-impl Pen<'_> {
+impl Pen<'_, '_> {
     #[inline(never)]
     pub(super) fn step(&mut self, step: &Step<'_>) -> Result {
         let (space, depth) = (step.space, step.stack.depth());

@@ -121,13 +121,13 @@ impl Display for Line<'_> {
 }
 
 impl Line<'_> {
-    fn end_heading(&self, pen: &mut Pen<'_>) -> Result {
+    fn end_heading(&self, pen: &mut Pen<'_, '_>) -> Result {
         self.end.map_or(Ok(()), |end| pen.hex("; ticks from TSC ", end))?;
         pen.paint(Role::Plain)
     }
 
     #[inline(never)]
-    fn time(&self, pen: &mut Pen<'_>, time: Option<u64>) -> Result {
+    fn time(&self, pen: &mut Pen<'_, '_>, time: Option<u64>) -> Result {
         let Some(end) = self.end else { return pen.spaces(2) };
         let Some(time) = time else { return pen.spaces(TIME_WIDTH + 2) };
         let (sign, distance) = (if time < end { "-" } else { " " }, time.abs_diff(end));
@@ -138,7 +138,7 @@ impl Line<'_> {
         pen.spaces(2)
     }
 
-    fn cpu(&self, pen: &mut Pen<'_>, cpu: u32, unordered: bool) -> Result {
+    fn cpu(&self, pen: &mut Pen<'_, '_>, cpu: u32, unordered: bool) -> Result {
         pen.decimal(if unordered { "~cpu" } else { " cpu" }, cpu.into())?;
         pen.spaces(1 + CPU_WIDTH.saturating_sub(digits(cpu.into())))
     }

@@ -1,7 +1,7 @@
 //! The pieces that lines are made of. Numbers are written here because `core::fmt`'s padding takes
 //! several frames of stack.
 
-use core::fmt::{Result, Write};
+use core::fmt::{Formatter, Result, Write};
 
 use super::annotate::Foreign;
 use super::{Annotate, Role};
@@ -10,12 +10,12 @@ use crate::cpu::{AddressSpace, Mode};
 /// The width of the column that says what happened.
 const VERB_WIDTH: usize = 10;
 
-pub(super) struct Pen<'a> {
-    pub out: &'a mut dyn Write,
+pub(super) struct Pen<'a, 'f> {
+    pub out: &'a mut Formatter<'f>,
     pub annotate: &'a dyn Annotate,
 }
 
-impl Pen<'_> {
+impl Pen<'_, '_> {
     #[inline(never)]
     pub fn text(&mut self, text: &str) -> Result {
         self.out.write_str(text)

@@ -1,6 +1,6 @@
 //! What a report says of each record.
 
-use core::fmt::Result;
+use core::fmt::{Display, Result};
 
 use super::Role;
 use super::pen::Pen;
@@ -26,7 +26,7 @@ pub(super) const fn verb(class: Class) -> &'static str {
     }
 }
 
-impl Pen<'_> {
+impl Pen<'_, '_> {
     /// Writes a record. An interrupt is called a fault if it `is_fault`.
     pub(super) fn record(&mut self, record: &Record, is_fault: bool) -> Result {
         let space = &record.space;
@@ -109,7 +109,7 @@ impl Pen<'_> {
     #[inline(never)]
     pub(super) fn gap(&mut self, space: &AddressSpace, gap: &Gap) -> Result {
         self.verb(Role::Alarm, "GAP")?;
-        write!(self.out, "{}", gap.reason)?;
+        gap.reason.fmt(self.out)?;
         if let Some(ip) = gap.ip {
             self.address(", last at ", space, ip)?;
         }

@@ -16,6 +16,7 @@ use ptrail::cpu::AddressSpace;
 use ptrail::event::Event;
 use ptrail::flow::{Block, Config, Decoder, Detail, Gap, Progress, Sink};
 use ptrail::image::{Code, Travel};
+use ptrail::view::Tail;
 
 /// The services of the kernel around the decoder.
 pub struct Kernel {
@@ -70,6 +71,15 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// Works on the tail of `trace`, and says whether it is done.
+    #[inline]
+    pub fn tail(&mut self, trace: impl Trace, tail: &mut Tail<'_>) -> bool {
+        match &mut Decoder::init(self.arena, &self.config, trace, self.kernel) {
+            Ok(decoder) => tail.poll(decoder, &mut self.budget).is_ready(),
+            Err(_) => false,
+        }
+    }
+
     /// Gives the blocks of `trace` to the kernel, and says whether they all came.
     #[inline]
     pub fn blocks(&mut self, trace: impl Trace) -> bool {
