@@ -115,7 +115,7 @@ impl<W: Write> Writer<W> {
                 return Err(Error::Full);
             }
             self.state.written += start.len() as u64;
-            self.sink.send(&start).map_err(Error::Output)?;
+            self.state.failure = self.sink.send(&start).err();
         }
         self.write(&Header { producer })
     }

@@ -16,6 +16,12 @@ struct Version<'a> {
     bytes: Cow<'a, [u8]>,
 }
 
+/// Of the records that hold at an address, the one with the highest rank counts.
+pub(crate) fn rank(code: &Code<'_>) -> (u64, [bool; 4]) {
+    let Scope { pid, cr3, non_root, vmcs } = code.scope;
+    (code.from, [pid.is_some(), cr3.is_some(), vmcs.is_some(), non_root.is_some()])
+}
+
 /// A [`Patch`] record that owns its bytes.
 #[derive(Clone, Debug)]
 struct Edit {
@@ -59,10 +65,7 @@ impl<'a> Timeline<'a> {
                 new: new.into(),
             })
             .collect();
-        versions.sort_by_key(|version| {
-            let Scope { pid, cr3, non_root, vmcs } = version.place.scope;
-            (version.place.from, pid.is_some(), cr3.is_some(), vmcs.is_some(), non_root.is_some())
-        });
+        versions.sort_by_key(|version| rank(&version.place));
         edits.sort_by_key(|edit| edit.place.time);
 
         let change =

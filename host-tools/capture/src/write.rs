@@ -1,5 +1,6 @@
 //! A capture in memory to records.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Write};
 use std::path::Path;
@@ -14,7 +15,7 @@ use ptrail::cpu::AddressSpace;
 use ptrail::image::{self, Travel};
 
 use crate::index::{Index, last_of};
-use crate::timeline::overlap;
+use crate::timeline::{overlap, rank};
 use crate::{Capture, Moment, NOT_CAPTURED, Timeline, write_whole};
 
 /// The exporter's arena. A quarter of it remembers some 70,000 pages of code.
@@ -137,7 +138,7 @@ impl<'a> Source<'a> {
         records: &mut Records<'_>,
     ) -> Result<(), Error> {
         let written = &mut self.written;
-        // Patches come first: a capture that is cut off must not have code without its patches.
+        // What overrides comes first, so that a limit can leave code missing and never false.
         for (number, patch) in self.timeline.patches_near(cell) {
             let [old, new] =
                 [patch.old, patch.new].map(|bytes| overlap(cell, CELL, patch.address, bytes).1);
@@ -146,7 +147,9 @@ impl<'a> Source<'a> {
                 write_once(written, (number, cell), &part, records)?;
             }
         }
-        for (number, code) in self.timeline.code_near(cell) {
+        let mut versions: Vec<_> = self.timeline.code_near(cell).collect();
+        versions.sort_by_key(|(_, code)| Reverse(rank(code)));
+        for (number, code) in versions {
             let (_, bytes) = overlap(cell, CELL, code.address, code.bytes);
             if visible(code.scope) && !bytes.is_empty() {
                 let part = Code { address: code.address.max(cell), bytes, ..code };

@@ -69,8 +69,8 @@ impl Report {
             Some(failure) => self.fail(format!("{name}: {failure}")),
             None if digests.is_empty() => {}
             None => self.pass(format!(
-                "{name}: {} stretches have the target's digests; {} instructions agree with \
-                 iced-x86, and {} returns with their calls",
+                "{name}: stretches with the target's digest: {}; instructions that agree with \
+                 iced-x86: {}; returns that match their calls: {}",
                 digests.len(),
                 tally.instructions,
                 tally.matched_returns

@@ -51,3 +51,16 @@ fn stats_give_each_capture_its_counts() {
         assert_eq!(stats["taken_branches"], branches, "{name}");
     }
 }
+
+#[test]
+fn each_capture_verifies_after_an_export() {
+    let Some(root) = corpus::root() else { return };
+    for name in CAPTURES {
+        let (capture, desk) = (Capture::load(&root, name), Desk::new());
+        let mut export = command(&desk, "export --to ptrail", &capture);
+        Run::from(export.arg("-o").arg(desk.path().join("capture")).output().unwrap()).clean();
+        desk.run("verify capture").clean();
+        let raw = Run::from(command(&desk, "stats", &capture).output().unwrap()).clean();
+        assert_eq!(desk.run("stats capture").clean(), raw, "{name}");
+    }
+}

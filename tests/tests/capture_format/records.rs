@@ -111,6 +111,19 @@ fn the_loss_of_any_record_gives_gaps_and_no_false_flow() {
 }
 
 #[test]
+fn no_limit_leaves_false_code_in_place() {
+    let thread = Reloaded::new(20);
+    let (capture, mut whole) = (thread.capture(), Vec::new());
+    capture.write(&mut whole, Options::default()).unwrap();
+    for limit in (150..whole.len() as u64).step_by(7) {
+        let mut file = Vec::new();
+        capture.write(&mut file, Options { form: Form::File, limit }).unwrap();
+        let flow = replayed(&file);
+        assert!(flow.addresses.is_empty() || is_part(&flow, &thread.addresses), "limit {limit}");
+    }
+}
+
+#[test]
 fn any_fields_with_a_right_checksum_are_survived() {
     let all = frames(VERSION1);
     let mut noticed = 0;
