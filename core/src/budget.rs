@@ -7,6 +7,7 @@ use core::task::Poll;
 /// A unit is about the work of one byte of trace. A call that finds any budget left makes
 /// progress, and the result never depends on how the budget was sliced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Budget(pub u64);
 
 impl Budget {

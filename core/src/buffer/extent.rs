@@ -4,6 +4,7 @@ use core::ops::Range;
 
 /// Whether a ring has been written all the way round. No register says so.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Wrap {
     /// It has: the oldest byte is the one at the write position.
     Yes,

@@ -4,6 +4,7 @@ use core::fmt;
 
 /// Why a part of a trace cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Fault {
     /// The memory that holds the trace bytes cannot be read.
     Unreadable {
@@ -32,6 +33,7 @@ pub enum Fault {
 
 /// What is wrong with a ToPA entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Flaw {
     /// Its memory cannot be read.
     Unreadable,

@@ -48,6 +48,7 @@ pub trait Trace {
 
 /// Why [`Trace::seek`] has no segment to offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Stall {
     /// The search is under way. Ask again.
     Busy,
@@ -64,6 +65,7 @@ pub enum Stall {
 
 /// Why a trace ends where it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Ending {
     /// Software stopped the tracing, or took the bytes written so far.
     #[default]

@@ -130,6 +130,7 @@ impl<S: Subject> Watch for Watched<'_, S> {
 
 /// How much of a stream was written whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Kept {
     /// The offset from which on all is there. It is zero unless the limit was reached.
     pub from: u64,

@@ -25,6 +25,7 @@ static FLAWS: [Flaw; 11] = [
 
 /// A part of a stream's trace that the target could not read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Hole {
     /// The stream.
     pub stream: u32,

@@ -11,6 +11,7 @@ const MOST_FAILURES: u32 = 4096;
 
 /// Why bytes are no capture that can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum OpenError {
     /// They do not begin with [`MAGIC`] and a version.
     NotACapture,
@@ -33,6 +34,7 @@ impl core::error::Error for OpenError {}
 
 /// A record whose checksum is right. [`Record::parse`](super::Record::parse) reads its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Frame<'a> {
     /// How many records were written before it.
     pub number: u32,
@@ -51,6 +53,7 @@ impl Frame<'_> {
 
 /// The offsets of bytes in a file that are no frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Damage(pub Range<usize>);
 
 /// Iterates over the frames of a file, and finds the next one after damage.

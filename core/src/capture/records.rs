@@ -63,6 +63,7 @@ fn in_one_piece<S: serde::Serializer>(bytes: &&[u8], to: S) -> Result<S::Ok, S::
 
 /// The first record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Header<'a> {
     /// What wrote the capture.
     pub producer: &'a str,
@@ -70,6 +71,7 @@ pub struct Header<'a> {
 
 /// The last record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct End {
     /// Whether anything was left out to stay under a limit on the size.
     pub limited: bool,
@@ -77,6 +79,7 @@ pub struct End {
 
 /// Why the capture was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Reason<'a> {
     /// What happened.
     pub cause: Cause,
@@ -94,6 +97,7 @@ pub struct Reason<'a> {
 
 /// What led to a capture. Later releases may add values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Cause(pub u8);
 
 impl Cause {
@@ -113,6 +117,7 @@ impl Cause {
 
 /// A part of a stream's trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Trace<'a> {
     /// The stream.
     pub stream: u32,
@@ -125,6 +130,7 @@ pub struct Trace<'a> {
 
 /// The flow that the target decoded from one PSB to the next. It follows all that the stretch needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Digest {
     /// The stream.
     pub stream: u32,
@@ -143,6 +149,7 @@ pub struct Digest {
 
 /// Where code is mapped. `None` means any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Scope {
     /// The process, for traces that do not state CR3.
     pub pid: Option<u32>,
@@ -174,6 +181,7 @@ impl Scope {
 
 /// Code bytes. Of those that hold at an address and a time, the one with the latest `from` counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Code<'a> {
     /// Where they are mapped.
     pub scope: Scope,
@@ -191,6 +199,7 @@ pub struct Code<'a> {
 /// A change to code that stayed mapped. It overrides the [`Code`] both before and after its time,
 /// so that may have been read at any moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Patch<'a> {
     /// Where the code is mapped.
     pub scope: Scope,
@@ -208,6 +217,7 @@ pub struct Patch<'a> {
 
 /// The name of a function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Symbol<'a> {
     /// Where it is mapped.
     pub scope: Scope,
@@ -223,6 +233,7 @@ pub struct Symbol<'a> {
 
 /// Where the code of a file was loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Module<'a> {
     /// Where it is mapped.
     pub scope: Scope,

@@ -11,6 +11,7 @@ use crate::flow::{CodeSegment, Config};
 
 /// What a stream's bytes are. Later releases may add values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Format(pub u8);
 
 impl Format {
@@ -26,6 +27,7 @@ impl Format {
 ///
 /// An [`Export`](super::Export) fills in `size`, `wrapped`, `ending` and `changing_code`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Stream<'a> {
     /// The number by which other records name it.
     pub id: u32,
@@ -107,6 +109,7 @@ static ERRATA: [Errata; 11] = [
 
 /// The part of a [`Config`] that is a fact of the trace, and no choice of its reader.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Settings {
     errata: u32,
     no_return_compression: bool,
@@ -185,6 +188,7 @@ impl Settings {
 
 /// The registers that a stream's CPU had at the stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Registers {
     /// The stream.
     pub stream: u32,

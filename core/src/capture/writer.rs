@@ -11,6 +11,7 @@ use super::{End, Fields, Header, LONGEST_RECORD, MAGIC, VERSION};
 
 /// How records are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Form {
     /// As a binary file.
     #[default]
@@ -24,6 +25,7 @@ pub enum Form {
 
 /// What a [`Writer`] writes. The default is a file of any size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Options {
     /// The form.
     pub form: Form,
@@ -39,6 +41,7 @@ impl Default for Options {
 
 /// Why a record was not written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Error {
     /// It would pass the limit. The capture is still sound, and can be finished.
     Full,

@@ -6,6 +6,7 @@ use crate::cpu::{OutputFeatures, TopaEntry};
 
 /// What a sound chain holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Chain {
     /// How many bytes of trace fit.

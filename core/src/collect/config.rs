@@ -29,6 +29,7 @@ const OPTIONAL: [(Features, Control); 8] = [
 
 /// What to trace, as the registers take it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Config {
     /// `RTIT_CTL`. `TraceEn` and `ToPA` are set as needed, whatever they are here.

@@ -7,6 +7,7 @@ use crate::cpu::Control;
 
 /// Why tracing cannot be set up. Nothing that would have faulted was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Error {
     /// The processor has no PT.
     Absent,

@@ -5,6 +5,7 @@ use crate::cpu::{Capabilities, Control, Features, Model, OutputFeatures, SavedSt
 
 /// A processor that has PT.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Processor {
     /// CPUID leaves 0x14 and 0x15.

@@ -16,6 +16,7 @@ pub(super) type Position = [u64; 6];
 
 /// How far a recording has come. In memory each value reads as four letters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(u32)]
 pub enum Phase {
     /// It has not been started, or has been released.
@@ -45,6 +46,7 @@ impl Phase {
 
 /// What the caller says of a recording, for whoever finds its header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Label {
     /// The same for the processors that record together, and greater for a later recording, as the
@@ -59,6 +61,7 @@ pub struct Label {
 
 /// The contents of a [`Header`](super::Header).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Record {
     /// What a decoder needs. Unless the phase [is flushed](Phase::is_flushed), the write position,
@@ -74,6 +77,7 @@ pub struct Record {
 
 /// Why some memory holds no [`Record`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum HeaderError {
     /// It is no header, or that of a recording that has not started.
     Absent,

@@ -9,6 +9,7 @@ const REGIONS_PER_TABLE: usize = 511;
 /// Physically contiguous memory for trace. The caller zeroes it, so that a reader can tell whether
 /// the ring has wrapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Region {
     /// Its physical address, which is a multiple of its size.

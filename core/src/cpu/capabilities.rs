@@ -44,6 +44,7 @@ bitflags::bitflags! {
 
 /// CPUID leaves 0x14 and 0x15. The default is a processor without PT.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Capabilities {
     /// What can be traced.

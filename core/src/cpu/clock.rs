@@ -2,6 +2,7 @@
 
 /// What it takes to turn timing packets into TSC values. Zero means unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct ClockParameters {
     /// `CTL.MTCFreq`: an MTC is sent every `2^mtc_frequency` ticks of the crystal clock.
     pub mtc_frequency: u8,

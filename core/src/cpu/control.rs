@@ -76,6 +76,7 @@ bitflags::bitflags! {
 
 /// A four-bit field of [`Control`]. Its discriminant is its lowest bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum ControlField {
     /// An MTC is sent every `2^n` ticks of the crystal clock.
     MtcFreq = 14,

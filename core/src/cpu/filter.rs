@@ -2,6 +2,7 @@
 
 /// What an address range is for: one `ADDRn_CFG` field of `RTIT_CTL`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum RangeUse {
     /// The range has no effect.
     #[default]
@@ -14,6 +15,7 @@ pub enum RangeUse {
 
 /// One pair of `RTIT_ADDRn` registers. Both ends belong to the range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct AddressRange {
     /// What the range is for.
     pub purpose: RangeUse,
@@ -25,6 +27,7 @@ pub struct AddressRange {
 
 /// The four address ranges of a processor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct AddressFilters(pub [AddressRange; 4]);
 
 impl AddressFilters {

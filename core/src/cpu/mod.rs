@@ -5,6 +5,8 @@ mod clock;
 mod control;
 mod errata;
 mod filter;
+#[cfg(feature = "defmt")]
+mod logging;
 mod mode;
 mod model;
 pub mod msr;

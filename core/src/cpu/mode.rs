@@ -2,6 +2,7 @@
 
 /// The default operand and address size of the running code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Mode {
     /// Real mode, virtual-8086 mode, or a 16-bit code segment.
     Bits16,
@@ -21,6 +22,7 @@ impl Mode {
 
 /// The page tables and the guest under which code runs, as far as the trace has said.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct AddressSpace {
     /// The address bits of CR3.
     pub cr3: Option<u64>,

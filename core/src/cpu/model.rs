@@ -16,6 +16,7 @@ use super::Errata;
 /// # Ok::<(), ptrail::cpu::ParseModelError>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Model {
     /// The family, with the extended family added.
@@ -104,6 +105,7 @@ fn number(text: &str, max: u16) -> Option<u16> {
 
 /// Why a text names no [`Model`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum ParseModelError {
     /// There are not two or three parts.
     Shape,

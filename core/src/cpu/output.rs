@@ -2,6 +2,7 @@
 
 /// The write position that `RTIT_OUTPUT_BASE` and `RTIT_OUTPUT_MASK_PTRS` hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Output {
     /// One range that always wraps.
     Range {

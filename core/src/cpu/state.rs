@@ -8,6 +8,7 @@ use super::{
 /// All that a decoder needs besides memory. The registers are reliable only if they were read
 /// after `TraceEn` was cleared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct SavedState {
     /// `RTIT_CTL`, as it was before the stop.

@@ -10,6 +10,7 @@ const DISCONTINUITY: u64 = 0x1_0000;
 
 /// What a packet meant to the clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Reading {
     /// Nothing out of the way.
     Normal,

@@ -4,6 +4,7 @@ use crate::cpu::{ClockParameters, Errata};
 
 /// What the event layer needs to be told. The default suits any trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Config {
     /// The processor's errata. Workarounds that are harmless everywhere, those for BDM70,
     /// APL11 and SKL168, are applied whatever this says.

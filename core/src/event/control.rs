@@ -5,6 +5,7 @@ use super::{Kind, Place};
 
 /// What Event Trace says of a transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Control {
     /// An interrupt, exception or NMI, with the `address` of a page fault.

@@ -8,6 +8,7 @@ use crate::packet::{self, ItemSize, Mwait, PowerEntry, PowerExit, Tnt, Trigger};
 
 /// Something that the trace reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Event {
     /// What happened.
     pub kind: Kind,
@@ -25,6 +26,7 @@ pub struct Event {
 
 /// How an event relates to the instructions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Place {
     /// It belongs where the flow already is.
     Here,
@@ -36,6 +38,7 @@ pub enum Place {
 
 /// What happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Kind {
     /// Outcomes of conditional branches and returns. The flow layer turns them into blocks.
@@ -102,6 +105,7 @@ pub enum Kind {
 
 /// The state of a transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Transaction {
     /// None is open. Any that was has committed.
     Outside,
@@ -113,6 +117,7 @@ pub enum Transaction {
 
 /// Why packets make no sense.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Error {
     /// The bytes give no packets.
     Packet(packet::Error),

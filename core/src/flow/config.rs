@@ -5,6 +5,7 @@ use crate::event;
 
 /// Where decoding goes on after a gap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Recovery {
     /// At the first place from which the flow is certain: a PSB+, a TIP.PGE, the end of an overflow
     /// or an asynchronous transfer.
@@ -19,6 +20,7 @@ pub enum Recovery {
 
 /// The code segment of 16- and 32-bit code, which the trace never gives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct CodeSegment {
     /// Its base.
     pub base: u64,
@@ -29,6 +31,7 @@ pub struct CodeSegment {
 
 /// What the flow layer needs to be told. The default suits any trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Config {
     /// The errata, the clocks, and which events to report.
     pub events: event::Config,

@@ -30,6 +30,7 @@ pub const fn arena_size(blocks: usize) -> usize {
 
 /// The arena has fewer than [`MIN_ARENA`] bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct ArenaTooSmall;
 
 impl fmt::Display for ArenaTooSmall {
@@ -42,6 +43,7 @@ impl core::error::Error for ArenaTooSmall {}
 
 /// Why [`Decoder::run`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Progress {
     /// All of the trace has been delivered.
     End,

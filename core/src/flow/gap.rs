@@ -7,6 +7,7 @@ use crate::x86::MAX_LENGTH;
 
 /// A part of the history that is missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Gap {
     /// Why.
     pub reason: Reason,
@@ -22,6 +23,7 @@ pub struct Gap {
 
 /// Why a part of the history is missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Reason {
     /// The processor dropped packets. Tracing went on at `resume`, or was off.
@@ -49,6 +51,7 @@ pub enum Reason {
 
 /// What the trace had in place of what a branch needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Found {
     /// A TNT.
     Outcome,

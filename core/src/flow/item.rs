@@ -12,6 +12,7 @@ use crate::x86::Class;
 /// A block can lead through direct jumps and calls. Where it ends depends on the code, the trace
 /// and the configuration, and never on the arena or the budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Block {
     /// The address of the first instruction.
     pub ip: u64,
@@ -46,6 +47,7 @@ pub struct Detail<'a> {
 
 /// One thing that the decoder delivers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Item {
     /// Instructions ran.
     Block(Block),

@@ -9,6 +9,7 @@ pub(super) const LONGEST_STEP: usize = 9;
 
 /// One instruction that ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Instruction {
     /// Its address.
     pub ip: u64,

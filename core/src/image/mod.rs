@@ -52,6 +52,7 @@ pub(crate) fn read_across_pages<'b>(
 
 /// What [`Code::travel`] did.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Travel {
     /// It changed the code at these addresses, and may have more to do.
     Changed(RangeInclusive<u64>),

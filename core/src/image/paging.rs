@@ -8,6 +8,7 @@ const ADDRESS: u64 = 0x000f_ffff_ffff_f000;
 
 /// The page tables of 64-bit mode. Nested tables have the same form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct PageTables {
     root: u64,
     five_levels: bool,

@@ -6,6 +6,7 @@ use crate::cpu::AddressSpace;
 
 /// One change to code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Patch {
     /// The TSC from which the new bytes hold.
     pub time: u64,

@@ -5,6 +5,7 @@ use crate::cpu::AddressSpace;
 
 /// The address spaces in which code is mapped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Scope<'a> {
     /// The CR3 values, with or without a PCID. None at all means any, as for kernel code.
     pub cr3: &'a [u64],
@@ -36,6 +37,7 @@ impl Scope<'_> {
 
 /// Code bytes and where they were mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Section<'a> {
     /// The address of the first byte.
     pub address: u64,

@@ -9,6 +9,7 @@ use crate::cpu::Errata;
 
 /// A packet or an error, and where it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Located {
     /// The offset of the first byte.
     pub offset: u64,

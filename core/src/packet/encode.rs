@@ -6,6 +6,7 @@ use super::{Ip, ItemSize, Packet, Tnt};
 
 /// Why a packet has no encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum EncodeError {
     /// A value has bits for which its field has no room.
     TooWide,

@@ -6,6 +6,7 @@ use crate::buffer::Fault;
 
 /// Why a stretch of the trace gives no packets. It lasts until the next PSB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Error {
     /// The trace does not begin with a PSB, and nothing before one can be decoded.
     NoSync,

@@ -2,6 +2,7 @@
 
 /// How much of an address a packet carries. The value is the header's `IPBytes` field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(u8)]
 pub enum IpForm {
     /// No address at all.
@@ -59,6 +60,7 @@ impl IpForm {
 
 /// The payload of a TIP, TIP.PGE, TIP.PGD or FUP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Ip {
     form: IpForm,
     payload: u64,

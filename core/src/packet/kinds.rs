@@ -4,6 +4,7 @@ use super::{Ip, Tnt};
 
 /// One packet. In each, `has_ip` says that a FUP follows and gives its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 #[repr(u8)]
 pub enum Packet {
@@ -88,6 +89,7 @@ impl Packet {
 
 /// The size of a PTW or BIP payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum ItemSize {
     /// Four bytes.
     Four = 4,
@@ -97,6 +99,7 @@ pub enum ItemSize {
 
 /// The operands of an `MWAIT`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Mwait {
     /// EAX.
     pub hints: u32,
@@ -106,6 +109,7 @@ pub struct Mwait {
 
 /// The sleep state that a thread entered, in the encoding of `MWAIT`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct PowerEntry {
     /// The C-state.
     pub state: u8,
@@ -117,6 +121,7 @@ pub struct PowerEntry {
 
 /// How a core's sleep ended. C-states are in the encoding of `MWAIT`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct PowerExit {
     /// The C-state at waking.
     pub last_state: u8,
@@ -132,6 +137,7 @@ pub struct PowerExit {
 
 /// The triggers that fired at one place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Trigger {
     /// One bit for each.
     pub bits: u8,

@@ -11,6 +11,7 @@ const STRIDE: u64 = 512;
 
 /// The PSB at which to start decoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum SyncTo {
     /// The first one not yet read, other than the one chosen last.
     Next,

@@ -4,6 +4,7 @@
 ///
 /// They sit at the top of one register, followed by a stop bit, so that taking one is a shift.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Tnt(u64);
 
 impl Tnt {

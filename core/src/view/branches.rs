@@ -8,6 +8,7 @@ use crate::x86::Class;
 
 /// A branch instruction that was taken. Interrupts and the like are events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Branch {
     /// The address of the instruction.
     pub from: u64,

@@ -4,6 +4,7 @@ use crate::cpu::AddressSpace;
 
 /// A virtual processor whose TSC differs from the host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Guest {
     /// The address of its VMCS.
     pub vmcs: u64,

@@ -7,6 +7,7 @@ use crate::image::Code;
 
 /// An instruction, and the block that it ran in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Executed {
     /// The instruction.
     pub instruction: Instruction,

@@ -32,6 +32,7 @@ use crate::flow::Gap;
 
 /// One thing that a view delivers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Entry<T> {
     /// What the view is of.
     Flow(T),

@@ -7,6 +7,7 @@ use crate::flow::{Block, Config, Gap, Instruction, Instructions, Recovery};
 
 /// One thing that a processor did, with all that is needed to show it later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Record {
     /// What happened.
     pub what: What,
@@ -30,6 +31,7 @@ impl Record {
 
 /// What a [`Record`] tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum What {
     /// A branch was taken.
@@ -60,6 +62,7 @@ pub enum What {
 
 /// What the code is like where an interrupt came.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Site {
     /// Nothing remarkable.
     Plain,
@@ -71,6 +74,7 @@ pub enum Site {
 
 /// How finely the flow is told.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Unit {
     /// Each taken branch.
     #[default]

@@ -57,6 +57,7 @@ impl<F> Lane<F> {
 
 /// A record in its place among those of other processors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Moment<'a> {
     /// The processor's number.
     pub cpu: u32,

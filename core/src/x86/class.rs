@@ -2,6 +2,7 @@
 
 /// What an instruction means to the trace. The values fit in four bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(u8)]
 pub enum Class {
     /// Runs on into the next instruction and leaves no mark.

@@ -61,6 +61,7 @@ impl Displacement {
 
 /// Why bytes gave no instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Error {
     /// More bytes are needed. Never the answer to [`MAX_LENGTH`] bytes or more.
     Truncated,

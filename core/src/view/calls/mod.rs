@@ -24,6 +24,7 @@ const KNOWN_FUNCTIONS: usize = 64;
 
 /// One change to the call stack. It is given together with the stack after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Change<'a> {
     /// The innermost frame is new.
@@ -57,6 +58,7 @@ pub struct Step<'a> {
 
 /// A call or a jump whose true target is not yet known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 struct Transit {
     held: Held,
     /// Where the held call or tail call is, and how far it has got.
@@ -70,6 +72,7 @@ struct Transit {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 enum Held {
     Nothing,
     Call { length: u8 },

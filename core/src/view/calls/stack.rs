@@ -6,6 +6,7 @@ use crate::view::rotate::rotate;
 
 /// How a frame was entered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Entrance {
     /// By a near call.
     Call,
@@ -19,6 +20,7 @@ pub enum Entrance {
 
 /// A call that has not returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Frame {
     /// How it was entered.
     pub entrance: Entrance,

@@ -6,6 +6,7 @@ use crate::cpu::{AddressSpace, Mode};
 
 /// The part that a piece of text plays in a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Role {
     /// Ordinary text. It follows each of the others.
     Plain,

@@ -23,6 +23,7 @@ use crate::packet::SyncTo;
 
 /// What a [`Tail`] is to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct TailOptions<'a> {
     /// How finely the flow is told.
     pub unit: Unit,
@@ -52,6 +53,7 @@ impl Default for TailOptions<'_> {
 
 /// Why a tail begins where it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Beginning {
     /// The storage had no room for more.
     Full,
