@@ -42,6 +42,7 @@ impl AddressFilters {
         !self.stops(address) && (!filtered || self.covers(RangeUse::Filter, address))
     }
 
+    #[inline(never)]
     fn covers(&self, purpose: RangeUse, address: u64) -> bool {
         self.0
             .iter()

@@ -110,7 +110,7 @@ impl Machine {
         } else if !has_ip && self.is_on() && !matches!(control, Control::Sipi { .. }) {
             // It shares the FUP of the transfer that it describes.
             self.hold(kind, None, Place::Before);
-            self.wait = Wait::Fup { transfer: true };
+            self.wait = Wait::Source;
         } else {
             self.hold_for_fup(kind, Place::Before, has_ip);
         }

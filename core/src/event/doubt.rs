@@ -13,9 +13,9 @@ pub(super) enum Doubt {
     /// An overflow waits to learn whether tracing resumes.
     Overflow,
     /// A FUP said that tracing is on, but under BDM70 or APL12 it may be wrong.
-    Fup {
-        was_off: bool,
-    },
+    Fup,
+    /// The same, and tracing is known to have been off before.
+    FupWhileOff,
 }
 
 impl Machine {
@@ -49,9 +49,7 @@ impl Machine {
             }
             _ => self.doubt = Doubt::None,
         }
-        if self.doubt == Doubt::None && self.wait == Wait::Nothing {
-            self.queue.release();
-        }
+        self.release_if_settled();
         false
     }
 
@@ -66,7 +64,7 @@ impl Machine {
             }
             self.report_mode(Some(ip));
             if self.config.errata.contains(Errata::APL12) {
-                self.doubt = Doubt::Fup { was_off: false };
+                self.doubt = Doubt::Fup;
             }
         }
         !shared
@@ -93,7 +91,7 @@ impl Machine {
                 event.place = Place::Here;
             }
         });
-        if let Wait::Fup { .. } = self.wait {
+        if let Wait::Fup | Wait::Source = self.wait {
             self.wait = Wait::Nothing;
         }
         (self.tracing, self.doubt) = (Tracing::Off, Doubt::None);
@@ -103,20 +101,21 @@ impl Machine {
     pub(super) fn weigh_psb(&mut self, ip: Option<u64>) {
         match (self.doubt, ip) {
             (Doubt::None, Some(_)) if !self.is_on() => {
-                self.doubt = Doubt::Fup { was_off: self.tracing == Tracing::Off };
+                self.doubt =
+                    if self.tracing == Tracing::Off { Doubt::FupWhileOff } else { Doubt::Fup };
             }
             (Doubt::Overflow, Some(ip)) => {
                 self.resume(ip);
-                self.doubt = Doubt::Fup { was_off: false };
+                self.doubt = Doubt::Fup;
             }
-            (Doubt::Overflow | Doubt::Fup { .. }, None) => self.find_tracing_off(),
+            (Doubt::Overflow | Doubt::Fup | Doubt::FupWhileOff, None) => self.find_tracing_off(),
             _ => {}
         }
     }
 
     /// Settles the doubt without a packet. Tracing that was off does not come on without a TIP.PGE.
     pub(super) fn give_up_doubt(&mut self) {
-        if self.doubt == (Doubt::Fup { was_off: true }) {
+        if self.doubt == Doubt::FupWhileOff {
             self.find_tracing_off();
         }
         self.doubt = Doubt::None;

@@ -129,7 +129,8 @@ impl Machine {
     fn fup(&mut self, ip: u64) -> Result<(), Refusal> {
         self.stay_awake();
         let transfer = match self.wait {
-            Wait::Fup { transfer } => transfer,
+            Wait::Fup => false,
+            Wait::Source => true,
             // Event Trace reports a change of the interrupt flag as MODE.Exec and FUP.
             Wait::Nothing if self.stated.mode.is_some() => false,
             Wait::Nothing if self.is_on() => true,
@@ -192,8 +193,7 @@ impl Machine {
     }
 
     pub(super) fn await_fup(&mut self, transfer: bool) {
-        let transfer = transfer || self.wait == Wait::Fup { transfer: true };
-        self.wait = Wait::Fup { transfer };
+        self.wait = if transfer || self.wait == Wait::Source { Wait::Source } else { Wait::Fup };
     }
 
     /// Gives the held events that wait for an address this one, or tells them that there is none.
@@ -238,7 +238,7 @@ impl Machine {
     #[inline(never)]
     pub(super) fn abandon_group(&mut self) {
         match core::mem::replace(&mut self.wait, Wait::Nothing) {
-            Wait::Fup { .. } => {
+            Wait::Fup | Wait::Source => {
                 self.queue.postpone(|kind| matches!(kind, Kind::Mwait(_) | Kind::ExecutionStop));
                 self.place_held(None);
             }

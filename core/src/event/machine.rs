@@ -21,10 +21,10 @@ pub(super) enum Tracing {
 pub(super) enum Wait {
     Nothing,
     PsbEnd,
-    /// Held events need the next FUP, which may also be the source of a `transfer`.
-    Fup {
-        transfer: bool,
-    },
+    /// Held events need the next FUP.
+    Fup,
+    /// The same, and that FUP is also the source of an asynchronous transfer.
+    Source,
     /// An asynchronous transfer needs its TIP or TIP.PGD.
     Target,
     /// An MWAIT or PWRE needs its EXSTOP.
@@ -91,6 +91,7 @@ impl Machine {
     }
 
     /// Starts afresh, in place.
+    #[inline(never)]
     pub fn reset(&mut self, config: &Config) {
         self.queue.clear();
         (self.config, self.clock) = (*config, Clock::new(config));
@@ -128,10 +129,15 @@ impl Machine {
         if let Err(refusal) = result {
             return self.refuse(offset, refusal, matches!(packet, Packet::Psb));
         }
+        self.release_if_settled();
+        false
+    }
+
+    #[inline(always)]
+    pub(super) fn release_if_settled(&mut self) {
         if self.wait == Wait::Nothing && self.doubt == Doubt::None {
             self.queue.release();
         }
-        false
     }
 
     #[inline(never)]
@@ -219,7 +225,7 @@ impl Machine {
         if core::mem::replace(&mut self.doubt, Doubt::None) != Doubt::None {
             // Only the open group has to wait any longer.
             self.queue.release_until(|event| event.place == Place::Before && event.ip.is_none());
-        } else if matches!(self.wait, Wait::Fup { .. } | Wait::Target) {
+        } else if matches!(self.wait, Wait::Fup | Wait::Source | Wait::Target) {
             // No real trace has that many events in one group.
             self.fail(self.offset, &Error::Misplaced, false);
         } else {

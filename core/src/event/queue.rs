@@ -109,7 +109,11 @@ impl Queue {
     #[inline(never)]
     fn swap(&mut self, index: usize) {
         let first = self.head.wrapping_add(index);
-        self.slots.swap(first % CAPACITY, first.wrapping_add(1) % CAPACITY);
+        if let Ok([first, second]) =
+            self.slots.get_disjoint_mut([first % CAPACITY, first.wrapping_add(1) % CAPACITY])
+        {
+            core::mem::swap(first, second);
+        }
     }
 
     /// Takes the first ready event.
@@ -122,8 +126,12 @@ impl Queue {
     }
 
     /// Takes the ready event at `index`.
-    pub fn remove(&mut self, index: usize) {
-        (0..index).rev().for_each(|before| self.swap(before));
+    #[inline]
+    pub fn remove(&mut self, mut index: usize) {
+        while index > 0 {
+            index -= 1;
+            self.swap(index);
+        }
         self.pop();
     }
 

@@ -22,19 +22,27 @@ impl Engine {
     }
 
     /// One step while the flow is being followed. There are outcomes, or else an event is ready.
-    #[inline]
-    pub(super) fn advance(&mut self, segment: &[u8], code: &mut dyn Code) -> Step {
-        let by_event = self.walk.outcomes.is_empty();
-        if by_event {
-            if let Kind::Tnt(outcomes) = self.event().kind {
-                (self.walk.outcomes, self.walk.outcomes_offset) = (outcomes, self.event().offset);
+    #[inline(always)]
+    pub(super) fn advance(&mut self, ended: bool, code: &mut dyn Code) -> Step {
+        if self.walk.outcomes.is_empty() {
+            if let Event { kind: Kind::Tnt(outcomes), offset, .. } = *self.event() {
+                (self.walk.outcomes, self.walk.outcomes_offset) = (outcomes, offset);
                 self.stream.machine.queue.pop();
                 return Step::Nothing;
             }
-            if !matches!(self.event().kind, Kind::Tip | Kind::Disabled) && self.is_due(code) {
+            let event = self.event();
+            let by_branch = matches!(event.kind, Kind::Tip | Kind::Disabled);
+            if event.place == Place::Here || !by_branch && self.is_due(code) {
                 return self.deliver();
             }
         }
+        self.run_node(ended, code)
+    }
+
+    /// Runs the node at the position, or as much of it as comes before the first event.
+    #[inline(never)]
+    fn run_node(&mut self, ended: bool, code: &mut dyn Code) -> Step {
+        let by_event = self.walk.outcomes.is_empty();
         if !self.catch_up(code) {
             return Step::Nothing;
         }
@@ -49,7 +57,7 @@ impl Engine {
             return step;
         }
         if node.class.needs_trace() {
-            return self.branch(&node, segment, code);
+            return self.branch(&node, ended, code);
         }
         self.run_silently(&node);
         let counting =
@@ -60,14 +68,13 @@ impl Engine {
         Step::Block
     }
 
-    /// Whether the first event belongs before the next instruction. The code there is read only if
+    /// Whether the first event, which has a place, belongs before the next instruction. The code there is read only if
     /// that is in question: after a wild jump there is none, and the fault must still be shown.
-    #[inline(always)]
+    #[inline(never)]
     fn is_due(&mut self, code: &mut dyn Code) -> bool {
         let event = self.event();
         let arrived = event.ip == Some(self.walk.ip);
         match event.kind {
-            _ if event.place == Place::Here => true,
             Kind::AsyncDisabled { to } if arrived && self.has(Errata::SKD022) => {
                 !self.is_vm_entry(to, code)
             }
@@ -216,16 +223,17 @@ impl Engine {
     /// Makes all of `node` the block to deliver.
     #[inline(never)]
     pub(super) fn run(&mut self, node: &Node, next: Option<u64>, taken: bool) {
-        self.block = node.block(next, taken, self.walk.mode, self.walk.speculative);
-        self.block.inferred = self.walk.guessing;
-        (self.block_steps, self.block_time) = (node.steps, self.time());
+        self.delivered.block = node.block(next, taken, &self.walk);
+        self.delivered.block.inferred = self.walk.guessing;
+        (self.delivered.steps, self.delivered.time) = (node.steps, self.time());
     }
 
     /// Makes the first `count` instructions of `node` the block to deliver, and moves past them.
     #[inline(never)]
     fn run_part(&mut self, node: &Node, count: u32, last: &Instruction) {
         self.run(node, Some(last.successor()), last.class.is_branch());
-        (self.block.count, self.block.last_ip, self.block.class) = (count, last.ip, last.class);
+        (self.delivered.block.count, self.delivered.block.last_ip, self.delivered.block.class) =
+            (count, last.ip, last.class);
         self.walk.jump(last.successor());
         self.walk.since_anchor = self.walk.since_anchor.saturating_add(count);
     }
@@ -241,6 +249,7 @@ impl Engine {
 
     /// Whether the silent code since the last packet has come round to a place it has been: Brent's
     /// method.
+    #[inline(never)]
     fn is_looping(&mut self) -> bool {
         let walk = &mut self.walk;
         let looping = walk.silent_blocks > 0 && walk.loop_mark == walk.ip;
@@ -268,7 +277,7 @@ impl Engine {
         if node.class.needs_trace() || self.is_looping() {
             self.walk.state = State::Unknown;
         }
-        self.block.inferred = true;
+        self.delivered.block.inferred = true;
         Step::Block
     }
 }

@@ -7,13 +7,13 @@ use super::step::Step;
 use crate::cpu::Errata;
 use crate::event::{Event, Kind, Place};
 use crate::image::Code;
-use crate::packet::{Halt, Tnt};
+use crate::packet::Tnt;
 use crate::x86::Class;
 
 impl Engine {
     /// Runs `node` through the branch that ends it.
     #[inline]
-    pub(super) fn branch(&mut self, node: &Node, segment: &[u8], code: &mut dyn Code) -> Step {
+    pub(super) fn branch(&mut self, node: &Node, ended: bool, code: &mut dyn Code) -> Step {
         if !self.walk.outcomes.is_empty() {
             if node.class == Class::Conditional {
                 return self.conditional(node);
@@ -27,15 +27,14 @@ impl Engine {
         loop {
             let queue = &self.stream.machine.queue;
             if index == queue.ready() {
-                if index > 0 && queue.is_crowded() {
+                if index > 0 && queue.is_crowded() && !ended {
                     return self.deliver();
                 }
-                match self.stream.read_past(index, segment) {
-                    Ok(()) => {}
-                    Err(Halt::Busy) => return Step::Busy,
-                    Err(Halt::End(_)) if self.stream.reader.open_ended => return Step::NeedsInput,
-                    Err(Halt::End(_)) => return self.target_lost(node, index),
+                if ended {
+                    return self.target_lost(node, index);
                 }
+                self.walk.wants_event = true;
+                return Step::Nothing;
             }
             let event = self.stream.machine.queue.at(index);
             match (&event.kind, event.place) {
@@ -66,6 +65,7 @@ impl Engine {
     }
 
     /// The erratum `FUP_WITH_NEXT_IP`.
+    #[cold]
     fn fup_names_next_instruction(&self, node: &Node) -> bool {
         let event = self.stream.machine.queue.at(0);
         self.config.events.errata.contains(Errata::FUP_WITH_NEXT_IP)
@@ -82,7 +82,7 @@ impl Engine {
         self.walk.outcomes = rest;
         self.returns.push(node.return_to);
         self.run(node, Some(to), taken);
-        self.arrive(to, self.walk.outcomes_offset, self.block_time);
+        self.arrive(to, self.walk.outcomes_offset, self.delivered.time);
         self.walk.came_from = (id, taken);
         Step::Block
     }
@@ -104,7 +104,7 @@ impl Engine {
         self.returns.pop();
         self.walk.outcomes = rest;
         self.run(node, Some(to), true);
-        self.arrive(to, self.walk.outcomes_offset, self.block_time);
+        self.arrive(to, self.walk.outcomes_offset, self.delivered.time);
         Step::Block
     }
 
@@ -144,6 +144,7 @@ impl Engine {
     }
 
     /// The branch ran, but the trace breaks off before its TIP, after `index` other events.
+    #[cold]
     fn target_lost(&mut self, node: &Node, index: usize) -> Step {
         self.run(node, None, true);
         self.walk.jump(node.last_ip());

@@ -36,6 +36,7 @@ impl From<NoCode> for Reason {
 }
 
 /// The code around an address.
+#[derive(Debug)]
 pub(super) struct Window {
     bytes: [u8; 64],
     address: u64,
@@ -43,7 +44,9 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub const EMPTY: Self = Self { bytes: [0; 64], address: 0, len: 0 };
+    pub const fn clear(&mut self) {
+        self.len = 0;
+    }
 
     #[inline]
     pub fn from(&self, address: u64) -> &[u8] {
@@ -91,8 +94,11 @@ impl Engine {
     /// The node at the position, with its code read.
     #[inline(always)]
     pub(super) fn fetch(&mut self, code: &mut dyn Code) -> Result<Node, NoCode> {
+        if self.walk.node == NodeId::NONE {
+            self.look_up(code);
+        }
         if self.walk.node == NodeId::NONE || self.cache.node(self.walk.node).count == 0 {
-            self.find_or_build(code)?;
+            self.build(code)?;
         }
         Ok(*self.cache.node(self.walk.node))
     }
@@ -127,20 +133,16 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn find_or_build(&mut self, code: &mut dyn Code) -> Result<(), NoCode> {
-        self.look_up(code);
-        if self.walk.node != NodeId::NONE && self.cache.node(self.walk.node).count != 0 {
-            return Ok(());
-        }
+    fn build(&mut self, code: &mut dyn Code) -> Result<(), NoCode> {
         if !self.cache.has_room(MOST_STEP_BYTES) {
             self.flush();
         }
         let mut node = Node::unread(self.walk.ip, self.walk.context);
         node.steps = self.cache.next_step();
         let (mut ip, mut jumps) = (node.ip, 0);
-        let mut window = Window::EMPTY;
+        self.window.clear();
         while node.count < MOST_INSTRUCTIONS {
-            let instruction = match self.decode(&mut window, code, ip) {
+            let instruction = match self.decode(code, ip) {
                 Ok(instruction) => instruction,
                 Err(reason) if node.count == 0 => return Err(reason),
                 // The trace may leave before it gets that far.
@@ -177,16 +179,11 @@ impl Engine {
 
     /// The instruction at `ip`.
     #[inline(always)]
-    fn decode(
-        &self,
-        window: &mut Window,
-        code: &mut dyn Code,
-        ip: u64,
-    ) -> Result<Instruction, NoCode> {
+    fn decode(&mut self, code: &mut dyn Code, ip: u64) -> Result<Instruction, NoCode> {
         let (mode, segment) = (self.walk.mode, self.config.segment);
         let address = ip.wrapping_add(segment.hidden_base(mode));
         loop {
-            let bytes = window.from(address);
+            let bytes = self.window.from(address);
             if !bytes.is_empty() {
                 match x86::decode(bytes, mode) {
                     Ok(decoded) => {
@@ -202,7 +199,7 @@ impl Engine {
                     Err(x86::Error::Truncated) => {}
                 }
             }
-            let extended = window.extend(code, &self.walk.space, address);
+            let extended = self.window.extend(code, &self.walk.space, address);
             extended.map_err(NoCode::Missing)?;
         }
     }

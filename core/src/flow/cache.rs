@@ -10,12 +10,11 @@
 
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
-use core::ptr::NonNull;
 use core::slice;
 
+use super::engine::Walk;
 use super::steps::LONGEST_STEP;
 use super::{Block, Instruction, Instructions};
-use crate::cpu::Mode;
 use crate::x86::Class;
 
 const NODE_SIZE: u32 = size_of::<Node>() as u32;
@@ -81,14 +80,9 @@ impl Node {
     }
 
     #[inline(always)]
-    pub const fn block(
-        &self,
-        next: Option<u64>,
-        taken: bool,
-        mode: Mode,
-        speculative: bool,
-    ) -> Block {
+    pub const fn block(&self, next: Option<u64>, taken: bool, walk: &Walk) -> Block {
         let (ip, last_ip, count, class) = (self.ip, self.last_ip(), self.count as u32, self.class);
+        let (mode, speculative) = (walk.mode, walk.speculative);
         Block { ip, last_ip, next, count, class, taken, mode, speculative, inferred: false }
     }
 
@@ -100,20 +94,20 @@ impl Node {
 
 /// Follows ids, with one register.
 #[derive(Clone, Copy)]
-pub(super) struct Nodes<'a>(NonNull<u8>, PhantomData<&'a Cache>);
+pub(super) struct Nodes<'a>(*const u8, PhantomData<&'a Cache>);
 
 impl<'a> Nodes<'a> {
     #[inline(always)]
     pub const fn get(self, id: NodeId) -> &'a Node {
         debug_assert!(id.is_node());
         // SAFETY: an id is the offset of a node that `insert` wrote, as the module's text says.
-        unsafe { self.0.add(id.0 as usize).cast().as_ref() }
+        unsafe { &*self.0.add(id.0 as usize).cast() }
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Cache {
-    base: NonNull<u8>,
+    base: *mut u8,
     size: u32,
     /// How many slots of the table are in use: a power of two.
     slots: u32,
@@ -126,16 +120,6 @@ pub(super) struct Cache {
 unsafe impl Send for Cache {}
 
 impl Cache {
-    /// A placeholder that must be replaced before use.
-    pub const UNSET: Self = Self {
-        base: NonNull::dangling(),
-        size: 0,
-        slots: 0,
-        table_end: 0,
-        steps_end: 0,
-        nodes_start: 0,
-    };
-
     /// An empty cache. `memory` must be at least [`SMALLEST`] bytes.
     ///
     /// # Safety
@@ -147,11 +131,12 @@ impl Cache {
         let size = size_of_val(nodes).min(LARGEST) as u32;
         let most_slots = 1 << (size / 24).max(1).ilog2();
         let mut cache = Self {
-            base: NonNull::from(nodes).cast(),
+            base: nodes.as_mut_ptr().cast(),
             size,
             slots: FIRST_SLOTS.min(most_slots),
             table_end: most_slots * SLOT_SIZE,
-            ..Self::UNSET
+            steps_end: 0,
+            nodes_start: 0,
         };
         cache.clear();
         cache
@@ -179,7 +164,7 @@ impl Cache {
     }
 
     #[inline]
-    fn address(&self, id: NodeId) -> NonNull<Node> {
+    fn address(&self, id: NodeId) -> *mut Node {
         debug_assert!((self.nodes_start..self.size).contains(&id.0));
         // SAFETY: an id is the offset of a node, as the module's text says.
         unsafe { self.base.add(id.0 as usize).cast() }
@@ -198,7 +183,7 @@ impl Cache {
     #[inline]
     pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
         // SAFETY: `insert` wrote the node.
-        unsafe { self.address(id).as_mut() }
+        unsafe { &mut *self.address(id) }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
@@ -208,7 +193,7 @@ impl Cache {
 
     /// The node for `ip` in `context` or `NONE`, and the slot for it.
     #[inline]
-    fn probe(&self, ip: u64, context: u16) -> (NodeId, NonNull<NodeId>) {
+    fn probe(&self, ip: u64, context: u16) -> (NodeId, *mut NodeId) {
         let key = ip ^ u64::from(context) << 20;
         let mut index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 35) as u32;
         loop {
@@ -271,7 +256,9 @@ impl Cache {
     pub fn push_step(&mut self, (record, size): ([u8; LONGEST_STEP], usize)) {
         debug_assert!((self.nodes_start - self.steps_end) as usize >= LONGEST_STEP);
         // SAFETY: the caller has seen to the room.
-        unsafe { self.base.add(self.steps_end as usize).cast().write(record) };
+        unsafe {
+            self.base.add(self.steps_end as usize).cast::<[u8; LONGEST_STEP]>().write(record)
+        };
         self.steps_end += size as u32;
     }
 
@@ -281,10 +268,7 @@ impl Cache {
         let start = offset.max(self.table_end).min(self.steps_end);
         // SAFETY: `push_step` wrote all the bytes from `table_end` to `steps_end`.
         let steps = unsafe {
-            slice::from_raw_parts(
-                self.base.add(start as usize).as_ptr(),
-                (self.steps_end - start) as usize,
-            )
+            slice::from_raw_parts(self.base.add(start as usize), (self.steps_end - start) as usize)
         };
         Instructions::new(steps, ip, count)
     }

@@ -2,52 +2,36 @@
 
 use crate::cpu::{AddressSpace, Mode};
 
-const RECENT: usize = 8;
+const RECENT: u16 = 16;
 
 /// Names the most recent contexts. One that has dropped out gets a new name when it comes back, and
 /// its old nodes lie unused until the cache is recycled.
 #[derive(Debug)]
 pub(super) struct Contexts {
-    /// Most recent first. A name of zero marks an empty place.
-    recent: [Context; RECENT],
+    /// Each context is at its name modulo the size.
+    recent: [[u64; 2]; RECENT as usize],
     last_name: u16,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Context {
-    cr3: u64,
-    vmcs: u64,
-    non_root: bool,
-    mode: Mode,
-    name: u16,
-}
-
 impl Contexts {
-    pub const EMPTY: Self = {
-        let unused = Context { cr3: 0, vmcs: 0, non_root: false, mode: Mode::Bits16, name: 0 };
-        Self { recent: [unused; RECENT], last_name: 0 }
-    };
-
-    /// The name of a context, or `None` if the names have run out.
+    /// The name of a context, which is never zero, or `None` if the names have run out.
     pub fn name(&mut self, mode: Mode, space: &AddressSpace) -> Option<u16> {
-        // No real CR3 or VMCS has its low bits set.
-        let (cr3, vmcs) = (space.cr3.unwrap_or(u64::MAX), space.vmcs.unwrap_or(u64::MAX));
-        let wanted = Context { cr3, vmcs, non_root: space.non_root, mode, name: 0 };
-        let mut moving = wanted;
-        for place in &mut self.recent {
-            core::mem::swap(place, &mut moving);
-            if moving.name != 0 && (Context { name: 0, ..moving }) == wanted {
-                self.recent[0].name = moving.name;
-                return Some(moving.name);
+        // No real CR3 or VMCS uses its low five bits, or has all the others set.
+        let flags = (mode as u64) << 1 | u64::from(space.non_root);
+        let context = [space.cr3.unwrap_or(!7) ^ flags, space.vmcs.unwrap_or(!7)];
+        let mut name = self.last_name;
+        while name > self.last_name.saturating_sub(RECENT) {
+            if self.recent.get(usize::from(name % RECENT)) == Some(&context) {
+                return Some(name);
             }
+            name -= 1;
         }
         self.last_name = self.last_name.checked_add(1)?;
-        self.recent[0].name = self.last_name;
+        *self.recent.get_mut(usize::from(self.last_name % RECENT))? = context;
         Some(self.last_name)
     }
 
-    pub fn clear(&mut self) {
-        self.recent.iter_mut().for_each(|context| context.name = 0);
+    pub const fn clear(&mut self) {
         self.last_name = 0;
     }
 }

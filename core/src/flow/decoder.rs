@@ -15,7 +15,7 @@ use crate::buffer::Trace;
 use crate::cpu::AddressSpace;
 use crate::event::Event;
 use crate::image::Code;
-use crate::packet::SyncTo;
+use crate::packet::{Halt, SyncTo};
 
 /// The size of the smallest arena, at any alignment.
 pub const MIN_ARENA: usize = size_of::<Engine>() + align_of::<Engine>() + cache::SMALLEST;
@@ -69,12 +69,9 @@ pub struct Decoder<'a, T, C> {
 // SAFETY: the pointer stands for the `&mut` that `init` was given.
 unsafe impl<T: Send, C: Send> Send for Decoder<'_, T, C> {}
 
-static BLANK: Blank = Blank(Engine::BLANK);
-
-struct Blank(Engine);
-
-// SAFETY: it is only ever copied, and its one pointer is never followed.
-unsafe impl Sync for Blank {}
+// SAFETY: the compiler refuses a constant that is not a valid value, which proves that an engine
+// can be made in place by zeroing.
+const _: Engine = unsafe { core::mem::zeroed() };
 
 /// Builds an engine at the start of `arena`, with the rest as its cache.
 ///
@@ -86,11 +83,11 @@ unsafe fn carve<'a>(arena: NonNull<[MaybeUninit<u8>]>, config: &Config) -> &'a m
     let start = arena.cast::<u8>();
     let skip = start.addr().get().wrapping_neg() % align_of::<Engine>();
     let used = skip + size_of::<Engine>();
-    // SAFETY: the engine's place is aligned and, like the rest, within the arena. An engine owns
-    // nothing, so a copy of one is valid.
+    // SAFETY: the engine's place is aligned and, like the rest, within the arena. Zeros
+    // are a valid engine.
     let engine = unsafe {
         let place = start.add(skip).cast::<Engine>();
-        place.copy_from_nonoverlapping(NonNull::from(&BLANK.0), 1);
+        place.write_bytes(0, 1);
         let engine = &mut *place.as_ptr();
         let mut rest = NonNull::slice_from_raw_parts(start.add(used).cast(), arena.len() - used);
         engine.cache = Cache::new(rest.as_mut());
@@ -135,16 +132,23 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
                 return Progress::Paused;
             }
             budget.charge(Budget::STEP);
-            let flow = match engine.step(self.trace.segment(), &mut self.code) {
-                Step::Nothing => continue,
-                Step::Busy => {
+            let ended = match engine.read_events(self.trace.segment()) {
+                Ok(()) => None,
+                Err(Halt::Busy) => {
                     engine.stream.reader.fill(&mut self.trace);
                     continue;
                 }
-                Step::Block => sink.block(&engine.block, engine.detail()),
+                Err(Halt::End(_)) if engine.stream.reader.open_ended => {
+                    return Progress::NeedsInput;
+                }
+                Err(Halt::End(ending)) => Some(ending),
+            };
+            let flow = match engine.step(ended, &mut self.code) {
+                Step::Nothing => continue,
+                Step::Block => sink.block(&engine.delivered.block, engine.detail()),
                 Step::Event => sink.event(engine.stream.machine.queue.popped()),
                 Step::Gap => sink.gap(&engine.gap),
-                Step::NeedsInput => return Progress::NeedsInput,
+
                 Step::End => return Progress::End,
             };
             if flow.is_break() {
@@ -155,13 +159,29 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
     }
 
     /// The next item, or `None` at the end of the trace or of the piece.
-    #[inline]
+    #[inline(always)]
     pub fn poll_next(&mut self, budget: &mut Budget) -> Poll<Option<Item>> {
-        let mut first = First(None);
-        match self.run(&mut first, budget) {
-            Progress::OutOfBudget => Poll::Pending,
-            _ => Poll::Ready(first.0),
+        let mut first = First(Step::Block);
+        if (budget.is_spent() || self.engine.resume_sprint(&mut first).is_continue())
+            && let progress @ (Progress::OutOfBudget | Progress::End | Progress::NeedsInput) =
+                self.run_to_first(&mut first, budget)
+        {
+            return if progress == Progress::OutOfBudget {
+                Poll::Pending
+            } else {
+                Poll::Ready(None)
+            };
         }
+        Poll::Ready(Some(match first.0 {
+            Step::Event => Item::Event(*self.engine.stream.machine.queue.popped()),
+            Step::Gap => Item::Gap(self.engine.gap),
+            _ => Item::Block(self.engine.delivered.block),
+        }))
+    }
+
+    #[inline(never)]
+    fn run_to_first(&mut self, first: &mut First, budget: &mut Budget) -> Progress {
+        self.run(first, budget)
     }
 
     /// More about the block that was just pulled, or that the sink just paused at.
@@ -273,36 +293,34 @@ impl<T, C> fmt::Debug for Decoder<'_, T, C> {
 impl<T: Trace, C: Code> Iterator for Decoder<'_, T, C> {
     type Item = Item;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Item> {
-        Budget::finish(|budget| self.poll_next(budget))
+        loop {
+            if let Poll::Ready(item) = self.poll_next(&mut Budget::unlimited()) {
+                return item;
+            }
+        }
     }
 }
 
-/// Keeps the first item.
-struct First(Option<Item>);
-
-impl First {
-    #[inline]
-    const fn keep(&mut self, item: Item) -> ControlFlow<()> {
-        self.0 = Some(item);
-        ControlFlow::Break(())
-    }
-}
+/// Pauses at the first item and notes its kind. The item itself stays in the engine.
+struct First(Step);
 
 impl Sink for First {
-    #[inline]
-    fn block(&mut self, block: &Block, _: Detail<'_>) -> ControlFlow<()> {
-        self.keep(Item::Block(*block))
+    #[inline(always)]
+    fn block(&mut self, _: &Block, _: Detail<'_>) -> ControlFlow<()> {
+        ControlFlow::Break(())
     }
 
     #[inline]
-    fn event(&mut self, event: &Event) -> ControlFlow<()> {
-        self.keep(Item::Event(*event))
+    fn event(&mut self, _: &Event) -> ControlFlow<()> {
+        self.0 = Step::Event;
+        ControlFlow::Break(())
     }
 
     #[inline]
-    fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {
-        self.keep(Item::Gap(*gap))
+    fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
+        self.0 = Step::Gap;
+        ControlFlow::Break(())
     }
 }

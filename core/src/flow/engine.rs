@@ -2,15 +2,16 @@
 
 use core::ops::{Range, RangeInclusive};
 
+use super::build::Window;
 use super::cache::{Cache, Node, NodeId};
 use super::contexts::Contexts;
 use super::returns::Returns;
-use super::{Block, Config, Detail, Gap, Reason};
+use super::{Block, Config, Detail, Gap};
 use crate::cpu::{AddressSpace, Mode};
-use crate::event::{self, Stream};
+use crate::event::Stream;
 use crate::image::{Code, Travel};
 use crate::packet::Tnt;
-use crate::x86::{Class, MAX_LENGTH};
+use crate::x86::MAX_LENGTH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -40,6 +41,10 @@ pub(super) struct Walk {
     pub outcomes_offset: u64,
     /// How many events at the front of the queue belong to the block before them.
     pub due: usize,
+    /// Whether nothing has happened since the sink paused a sprint.
+    pub in_sprint: bool,
+    /// Whether a branch has to see one more event than are ready.
+    pub wants_event: bool,
     pub mode: Mode,
     pub space: AddressSpace,
     /// The current VMCS, which counts only in a guest.
@@ -77,6 +82,8 @@ impl Walk {
         outcomes: Tnt::EMPTY,
         outcomes_offset: 0,
         due: 0,
+        in_sprint: false,
+        wants_event: false,
         mode: Mode::Bits64,
         space: Config::DEFAULT.space,
         vmcs: None,
@@ -107,7 +114,15 @@ impl Walk {
     }
 }
 
-/// All of a decoder's state. It lives at the start of the arena.
+/// The last block, with the offset of its steps and its time.
+#[derive(Debug)]
+pub(super) struct Delivered {
+    pub block: Block,
+    pub steps: u32,
+    pub time: Option<u64>,
+}
+
+/// All of a decoder's state. It lives at the start of the arena, and begins as zeros.
 #[derive(Debug)]
 pub(super) struct Engine {
     pub walk: Walk,
@@ -118,40 +133,13 @@ pub(super) struct Engine {
     contexts: Contexts,
     /// The context of the nodes in `returns`.
     returns_context: u16,
-    /// The last block, with the offset of its steps and its time.
-    pub block: Block,
-    pub block_steps: u32,
-    pub block_time: Option<u64>,
+    pub delivered: Delivered,
+    pub window: Window,
     /// The last gap, or the open one.
     pub gap: Gap,
 }
 
 impl Engine {
-    /// Copied into the arena, so that no engine is ever built on the stack.
-    pub const BLANK: Self = Self {
-        walk: Walk::START,
-        cache: Cache::UNSET,
-        stream: Stream::new(&event::Config::DEFAULT),
-        returns: Returns::EMPTY,
-        config: Config::DEFAULT,
-        contexts: Contexts::EMPTY,
-        returns_context: 0,
-        block: Block {
-            ip: 0,
-            last_ip: 0,
-            next: None,
-            count: 0,
-            class: Class::Other,
-            taken: false,
-            mode: Mode::Bits64,
-            speculative: false,
-            inferred: false,
-        },
-        block_steps: 0,
-        block_time: None,
-        gap: Gap { reason: Reason::EndlessLoop, offset: 0, ip: None, skipped: 0, time: None },
-    };
-
     /// Goes back to the beginning of a trace, and keeps the cache.
     #[inline(never)]
     pub fn restart(&mut self) {
@@ -174,6 +162,7 @@ impl Engine {
     }
 
     /// The offset of the next thing in the trace.
+    #[inline(never)]
     pub fn offset(&self) -> u64 {
         let queue = &self.stream.machine.queue;
         if !self.walk.outcomes.is_empty() {
@@ -189,11 +178,11 @@ impl Engine {
     pub fn detail(&self) -> Detail<'_> {
         Detail {
             instructions: self.cache.instructions(
-                self.block_steps,
-                self.block.ip,
-                self.block.count,
+                self.delivered.steps,
+                self.delivered.block.ip,
+                self.delivered.block.count,
             ),
-            time: self.block_time,
+            time: self.delivered.time,
             space: &self.walk.space,
         }
     }
@@ -209,19 +198,14 @@ impl Engine {
     /// Makes the nodes with code at `changed` unread. They keep their ids, so links to them and the
     /// return ring stay good.
     pub fn invalidate(&mut self, changed: &RangeInclusive<u64>) {
-        // A node depends on the instruction after its last, too. Its mode is not at hand, so both
-        // bases are tried.
-        let reach = 2 * MAX_LENGTH as u64;
-        let bases = [0, self.config.segment.hidden_base(Mode::Bits16)];
-        let touches = |ip: u64| {
-            let near =
-                |at: u64| at <= *changed.end() && at.saturating_add(reach) > *changed.start();
-            bases.iter().any(|base| near(ip.wrapping_add(*base)))
-        };
+        // A node also depends on the instruction after its last, and its code may lie a base away.
+        let reach =
+            self.config.segment.hidden_base(Mode::Bits16).saturating_add(2 * MAX_LENGTH as u64);
+        let near = changed.start().saturating_sub(reach)..=*changed.end();
         for id in self.cache.ids() {
             let node = self.cache.node(id);
             let stale = self.cache.instructions_of(node).any(|instruction| {
-                touches(instruction.ip) || instruction.target.is_some_and(touches)
+                near.contains(&instruction.ip) || near.contains(&instruction.successor())
             });
             let node = self.cache.node_mut(id);
             if stale {

@@ -1,6 +1,5 @@
 //! Gaps, and the way back to the flow.
 
-use super::build::Window;
 use super::cache::Node;
 use super::engine::{Engine, State};
 use super::step::Step;
@@ -30,9 +29,10 @@ impl Engine {
 
     /// Delivers the node as inferred, and opens a gap at its last instruction.
     #[cold]
+    #[inline(never)]
     pub(super) fn lose_at_branch(&mut self, node: &Node, reason: Reason) -> Step {
         self.run(node, None, false);
-        self.block.inferred = true;
+        self.delivered.block.inferred = true;
         self.walk.jump(node.last_ip());
         self.lose(reason);
         Step::Block
@@ -51,19 +51,20 @@ impl Engine {
         };
         let length = self.cache.last_of(node).length;
         let address = node.last_ip().wrapping_add(self.config.segment.hidden_base(self.walk.mode));
-        let mut window = Window::EMPTY;
-        while window.from(address).len() < length.into()
-            && window.extend(code, &self.walk.space, address).is_ok()
+        self.window.clear();
+        while self.window.from(address).len() < length.into()
+            && self.window.extend(code, &self.walk.space, address).is_ok()
         {}
         let mut bytes = [0; MAX_LENGTH];
         let branch = bytes.get_mut(..length.into()).unwrap_or_default();
-        let length = crate::copy_prefix(branch, window.from(address)) as u8;
+        let length = crate::copy_prefix(branch, self.window.from(address)) as u8;
         let step = self.lose_at_branch(node, Reason::Mismatch { code: bytes, length, found });
         self.gap.offset = offset;
         step
     }
 
     /// Reports the open gap as far as `offset`, unless nothing was lost since it was last reported.
+    #[inline(never)]
     pub(super) fn close_gap(&mut self, offset: u64) -> Step {
         self.gap.skipped = offset.saturating_sub(self.gap.offset);
         if core::mem::take(&mut self.walk.gap_is_news) { Step::Gap } else { Step::Nothing }

@@ -21,14 +21,6 @@ pub(super) struct Returns {
 
 #[allow(clippy::indexing_slicing, reason = "each index is reduced by the size")]
 impl Returns {
-    pub const EMPTY: Self = Self {
-        top: 0,
-        nodes: [NodeId::NONE; SIZE],
-        addresses: [0; SIZE],
-        modes: [Mode::Bits16; SIZE],
-        mode: Mode::Bits16,
-    };
-
     /// Pushes `node` unless it is `NONE`.
     #[inline(always)]
     pub fn push(&mut self, node: NodeId) {

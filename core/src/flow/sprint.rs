@@ -4,13 +4,138 @@
 
 use core::ops::ControlFlow;
 
-use super::cache::NodeId;
-use super::engine::{Engine, State};
+use super::cache::{Cache, NodeId, Nodes};
+use super::engine::{Delivered, Engine, State, Walk};
+use super::returns::Returns;
 use super::{Detail, Sink};
 use crate::Budget;
+use crate::event::Clock;
 use crate::image::Code;
-use crate::packet::{Frequent, Window, leading_pads};
+use crate::packet::{Frequent, Tnt, Window, leading_pads};
 use crate::x86::Class;
+
+/// Why a sprint ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop {
+    /// A step has to take over.
+    Stuck,
+    /// The sink broke at this node, whose last instruction was taken or not.
+    Paused(NodeId, bool),
+}
+
+/// The parts of the engine that a sprint works on, with the hottest copied to be kept in registers.
+struct Runner<'a> {
+    id: NodeId,
+    outcomes: Tnt,
+    nodes: Nodes<'a>,
+    cache: &'a Cache,
+    walk: &'a mut Walk,
+    returns: &'a mut Returns,
+    clock: &'a mut Clock,
+    return_compression: bool,
+}
+
+macro_rules! runner {
+    ($engine:ident) => {
+        Runner {
+            id: $engine.walk.node,
+            outcomes: $engine.walk.outcomes,
+            nodes: $engine.cache.nodes(),
+            cache: &$engine.cache,
+            walk: &mut $engine.walk,
+            returns: &mut $engine.returns,
+            clock: &mut $engine.stream.machine.clock,
+            return_compression: $engine.config.return_compression,
+        }
+    };
+}
+
+#[inline(always)]
+fn linked(id: NodeId) -> ControlFlow<Stop, NodeId> {
+    if id == NodeId::NONE { ControlFlow::Break(Stop::Stuck) } else { ControlFlow::Continue(id) }
+}
+
+impl Runner<'_> {
+    /// Delivers the present node and moves to `next`.
+    #[inline(always)]
+    fn run(&mut self, next: NodeId, taken: bool, sink: &mut impl Sink) -> ControlFlow<Stop> {
+        let id = core::mem::replace(&mut self.id, next);
+        let node = self.nodes.get(id);
+        let block = node.block(Some(self.nodes.get(next).ip), taken, self.walk);
+        let (instructions, time) = (self.cache.instructions_of(node), self.clock.time());
+        let flow = sink.block(&block, Detail { instructions, time, space: &self.walk.space });
+        flow.map_break(|()| Stop::Paused(id, taken))
+    }
+
+    /// Runs nodes until the outcomes are used up, or a branch needs its deferred TIP.
+    #[inline(always)]
+    fn follow_outcomes(&mut self, sink: &mut impl Sink) -> ControlFlow<Stop> {
+        while !self.outcomes.is_empty() {
+            let node = self.nodes.get(self.id);
+            let (taken, later) = self.outcomes.split();
+            if node.class == Class::Conditional {
+                let next = linked(node.after(taken))?;
+                self.returns.push(node.return_to);
+                self.outcomes = later;
+                self.run(next, taken, sink)?;
+                continue;
+            }
+            let next = if node.class == Class::Return && self.return_compression {
+                let has_call = node.return_to != NodeId::NONE;
+                let next = if has_call { node.return_to } else { self.returns.top() };
+                if !taken || !next.is_node() {
+                    return ControlFlow::Break(Stop::Stuck);
+                }
+                self.returns.push(node.return_to);
+                self.returns.pop();
+                self.outcomes = later;
+                next
+            } else if node.class.needs_trace() {
+                break;
+            } else {
+                let next = linked(node.after(false))?;
+                self.returns.push(node.return_to);
+                next
+            };
+            self.run(next, node.class.is_branch(), sink)?;
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Finds where the present node leads, given that the next packet is a TIP `to` an address, and
+    /// says whether that uses the TIP up.
+    #[inline(always)]
+    fn follow_tip(&mut self, to: u64) -> ControlFlow<Stop, (NodeId, bool)> {
+        let node = self.nodes.get(self.id);
+        let used = node.class.needs_trace();
+        let next = linked(match node.class {
+            Class::Conditional => NodeId::NONE,
+            _ if used => self.cache.find(to, self.walk.context),
+            _ => node.after(false),
+        })?;
+        self.returns.push(node.return_to);
+        if node.class == Class::Return {
+            self.returns.pop();
+        }
+        ControlFlow::Continue((next, used))
+    }
+
+    /// Stores what was kept in registers.
+    #[inline(always)]
+    fn finish(self, stop: Stop, delivered: &mut Delivered) -> ControlFlow<()> {
+        if self.outcomes != self.walk.outcomes {
+            self.walk.anchor();
+        }
+        let ip = self.nodes.get(self.id).ip;
+        (self.walk.node, self.walk.ip, self.walk.outcomes) = (self.id, ip, self.outcomes);
+        self.walk.in_sprint = stop != Stop::Stuck;
+        let Stop::Paused(id, taken) = stop else { return ControlFlow::Continue(()) };
+        let node = self.nodes.get(id);
+        let (block, time) = (node.block(Some(ip), taken, self.walk), self.clock.time());
+        *delivered = Delivered { block, steps: node.steps, time };
+        ControlFlow::Break(())
+    }
+}
 
 impl Engine {
     /// The time at which a step has to take over, for a tick or a change of code.
@@ -27,9 +152,11 @@ impl Engine {
     #[inline(always)]
     pub(super) fn can_sprint(&mut self, code: &dyn Code) -> bool {
         let machine = &self.stream.machine;
+        self.walk.in_sprint = false;
         if self.walk.state != State::On
             || !machine.is_idle()
             || self.walk.guessing
+            || self.walk.wants_event
             || machine.clock.ticks() >= self.deadline()
         {
             return false;
@@ -40,7 +167,19 @@ impl Engine {
         self.walk.node != NodeId::NONE
     }
 
+    /// Goes on with a sprint that the sink has paused, as far as that needs no packet. It is all that
+    /// most calls of an iterator have to do.
     #[inline(always)]
+    pub(super) fn resume_sprint(&mut self, sink: &mut impl Sink) -> ControlFlow<()> {
+        if !self.walk.in_sprint || self.walk.node == NodeId::NONE || self.walk.outcomes.is_empty() {
+            return ControlFlow::Continue(());
+        }
+        let mut runner = runner!(self);
+        let stop = runner.follow_outcomes(sink).break_value().unwrap_or(Stop::Stuck);
+        runner.finish(stop, &mut self.delivered)
+    }
+
+    #[inline(never)]
     pub(super) fn sprint(
         &mut self,
         segment: &[u8],
@@ -48,128 +187,61 @@ impl Engine {
         budget: &mut Budget,
     ) -> ControlFlow<()> {
         let deadline = self.deadline();
-        let (cache, walk, returns) = (&self.cache, &mut self.walk, &mut self.returns);
-        let (reader, machine) = (&self.stream.reader, &mut self.stream.machine);
+        let reader = &self.stream.reader;
         let bytes = reader.packets_at_hand(segment);
         let allowed = budget.0.saturating_add(size_of::<Window>() as u64);
         let bytes = bytes.get(..allowed.try_into().unwrap_or(usize::MAX)).unwrap_or(bytes);
-
-        let (nodes, mut id, mut outcomes) = (cache.nodes(), walk.node, walk.outcomes);
+        let (mut runner, last_ip) = (runner!(self), &mut self.stream.machine.last_ip);
         let (mut rest, mut rest_at_outcomes) = (bytes, 0);
-        let mut flow = ControlFlow::Continue(());
 
-        // Delivers `$node` and moves to `$next`.
-        macro_rules! run {
-            ($node:ident, $next:ident, $taken:expr, $sprint:lifetime) => {
-                let next = Some(nodes.get($next).ip);
-                let block = $node.block(next, $taken, walk.mode, walk.speculative);
-                let (instructions, time) = (cache.instructions_of($node), machine.clock.time());
-                id = $next;
-                if sink.block(&block, Detail { instructions, time, space: &walk.space }).is_break()
-                {
-                    (self.block, self.block_steps, self.block_time) = (block, $node.steps, time);
-                    flow = ControlFlow::Break(());
-                    break $sprint;
-                }
-            };
-        }
-        // The last of `rest`, after `$size` bytes that are known to be there.
-        macro_rules! consume {
-            ($size:expr) => {
-                rest = rest.get($size..).unwrap_or_default()
-            };
-        }
-
-        'sprint: loop {
-            while !outcomes.is_empty() {
-                let node = nodes.get(id);
-                let (taken, later) = outcomes.split();
-                if node.class == Class::Conditional {
-                    let next = node.after(taken);
-                    if next == NodeId::NONE {
-                        break 'sprint;
-                    }
-                    returns.push(node.return_to);
-                    outcomes = later;
-                    run!(node, next, taken, 'sprint);
-                } else if node.class == Class::Return && self.config.return_compression {
-                    let next =
-                        if node.return_to == NodeId::NONE { returns.top() } else { node.return_to };
-                    if !taken || !next.is_node() {
-                        break 'sprint;
-                    }
-                    returns.push(node.return_to);
-                    returns.pop();
-                    outcomes = later;
-                    run!(node, next, true, 'sprint);
-                } else if node.class.needs_trace() {
-                    // Its TIP was deferred, and is still to come.
-                    break;
-                } else {
-                    let next = node.after(false);
-                    if next == NodeId::NONE {
-                        break 'sprint;
-                    }
-                    returns.push(node.return_to);
-                    run!(node, next, node.class.is_branch(), 'sprint);
-                }
+        let stop = loop {
+            if let ControlFlow::Break(stop) = runner.follow_outcomes(sink) {
+                break stop;
             }
-
-            let Some(window) = rest.first_chunk() else { break };
-            let Some((packet, size)) = reader.parser.frequent(window) else { break };
+            let Some(window) = rest.first_chunk() else { break Stop::Stuck };
+            let Some((packet, size)) = reader.parser.frequent(window) else { break Stop::Stuck };
+            let after = |size: usize| rest.get(size..).unwrap_or_default();
             match packet {
-                Frequent::Tnt(_) if !outcomes.is_empty() => break,
+                Frequent::Tnt(_) if !runner.outcomes.is_empty() => break Stop::Stuck,
                 Frequent::Tnt(tnt) => {
-                    (outcomes, rest_at_outcomes) = (tnt, rest.len());
-                    consume!(size);
+                    (runner.outcomes, rest_at_outcomes, rest) = (tnt, rest.len(), after(size));
                 }
                 Frequent::Tip(ip) => {
-                    let node = nodes.get(id);
-                    let Some(to) = ip.expand(machine.last_ip) else { break };
-                    let is_branch = node.class as u8 > Class::Conditional as u8;
-                    let next = match is_branch {
-                        true => cache.find(to, walk.context),
-                        false if node.class == Class::Conditional => NodeId::NONE,
-                        false => node.after(false),
+                    let Some(to) = ip.expand(*last_ip) else { break Stop::Stuck };
+                    let taken = runner.nodes.get(runner.id).class.is_branch();
+                    let ControlFlow::Continue((next, used)) = runner.follow_tip(to) else {
+                        break Stop::Stuck;
                     };
-                    if next == NodeId::NONE {
-                        break;
+                    if used {
+                        (*last_ip, rest) = (to, after(size));
+                        runner.walk.anchor();
                     }
-                    returns.push(node.return_to);
-                    if node.class == Class::Return {
-                        returns.pop();
+                    if let ControlFlow::Break(stop) = runner.run(next, taken, sink) {
+                        break stop;
                     }
-                    if is_branch {
-                        machine.last_ip = to;
-                        walk.anchor();
-                        consume!(size);
-                    }
-                    run!(node, next, node.class.is_branch(), 'sprint);
                 }
-                Frequent::Pad => consume!(leading_pads(window)),
-                Frequent::Mtc(_) if machine.clock.is_surprised_by_mtc() => break,
-                Frequent::Mtc(_) | Frequent::Cyc(_) => {
-                    match packet {
-                        Frequent::Mtc(mtc) => machine.clock.mtc(mtc),
-                        Frequent::Cyc(cycles) => machine.clock.cycles(cycles),
-                        _ => {}
-                    }
-                    consume!(size);
-                    if machine.clock.ticks() >= deadline {
-                        break;
-                    }
+                Frequent::Pad => rest = after(leading_pads(window)),
+                Frequent::Mtc(_) if runner.clock.is_surprised_by_mtc() => break Stop::Stuck,
+                Frequent::Mtc(mtc) => {
+                    runner.clock.mtc(mtc);
+                    rest = after(size);
+                }
+                Frequent::Cyc(cycles) => {
+                    runner.clock.cycles(cycles);
+                    rest = after(size);
                 }
             }
-        }
+            let timed = matches!(packet, Frequent::Mtc(_) | Frequent::Cyc(_));
+            if timed && runner.clock.ticks() >= deadline {
+                break Stop::Stuck;
+            }
+        };
 
         if rest_at_outcomes != 0 {
-            walk.outcomes_offset = reader.offset() + (bytes.len() - rest_at_outcomes) as u64;
+            runner.walk.outcomes_offset = reader.offset() + (bytes.len() - rest_at_outcomes) as u64;
+            runner.walk.anchor();
         }
-        if rest_at_outcomes != 0 || outcomes != walk.outcomes {
-            walk.anchor();
-        }
-        (walk.node, walk.ip, walk.outcomes) = (id, nodes.get(id).ip, outcomes);
-        let used = bytes.len() - rest.len();
+        let (flow, used) = (runner.finish(stop, &mut self.delivered), bytes.len() - rest.len());
         self.stream.reader.consume(used);
         budget.charge(used as u64);
         flow

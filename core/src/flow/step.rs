@@ -11,32 +11,42 @@ use crate::packet::Halt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     Nothing,
-    /// Nothing, and the reader may need more bytes.
-    Busy,
+
     Block,
     Event,
     Gap,
-    NeedsInput,
+
     End,
 }
 
 impl Engine {
+    /// Reads the events that the next step needs. This is apart from the step, so that their uses of
+    /// the stack do not add up.
+    #[inline(always)]
+    pub(super) fn read_events(&mut self, segment: &[u8]) -> Result<(), Halt> {
+        let ready = self.stream.machine.queue.ready();
+        let wanted = core::mem::take(&mut self.walk.wants_event);
+        if wanted || ready == 0 && self.walk.outcomes.is_empty() {
+            return self.stream.read_past(ready, segment);
+        }
+        Ok(())
+    }
+
+    /// `ended` says that the events which it needs will never come, and why.
     #[inline(never)]
-    pub(super) fn step(&mut self, segment: &[u8], code: &mut dyn Code) -> Step {
+    pub(super) fn step(&mut self, ended: Option<Ending>, code: &mut dyn Code) -> Step {
         if self.walk.due > 0 {
             self.walk.due -= 1;
             return self.deliver();
         }
-        if self.walk.outcomes.is_empty() && self.stream.machine.queue.ready() == 0 {
-            match self.stream.read_past(0, segment) {
-                Ok(()) => {}
-                Err(Halt::Busy) => return Step::Busy,
-                Err(Halt::End(_)) if self.stream.reader.open_ended => return Step::NeedsInput,
-                Err(Halt::End(ending)) => return self.drain(ending, code),
-            }
+        if let Some(ending) = ended
+            && self.walk.outcomes.is_empty()
+            && self.stream.machine.queue.ready() == 0
+        {
+            return self.drain(ending, code);
         }
         match self.walk.state {
-            State::On => self.advance(segment, code),
+            State::On => self.advance(ended.is_some(), code),
             State::Lost => self.recover(),
             State::Off | State::Unknown | State::Finished => self.deliver(),
         }
@@ -131,6 +141,7 @@ impl Engine {
     }
 
     /// Goes on at `ip`, or with tracing off, from a point that no compressed return reaches across.
+    #[inline(never)]
     pub(super) fn pick_up(&mut self, ip: Option<u64>) {
         self.returns.clear();
         match ip {

@@ -64,6 +64,7 @@ impl Cursor {
     }
 
     /// Moves to `offset`, or to the oldest byte still within reach.
+    #[inline(never)]
     pub fn jump(&mut self, offset: u64) {
         if offset != self.offset {
             (self.offset, self.stall) = (offset.max(self.oldest()), None);

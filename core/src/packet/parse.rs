@@ -11,6 +11,23 @@ pub(super) const PSB_WORD: u64 = 0x8202_8202_8202_8202;
 
 const LONGEST_CYC: usize = 10;
 
+/// Nearly all extended opcodes end in 2 or 3, so with their digits swapped they lie close together,
+/// and a match on them takes a far smaller table.
+const fn key(opcode: u8) -> u8 {
+    opcode.rotate_left(4)
+}
+
+macro_rules! keys {
+    ($($name:ident = $opcode:literal),*) => { $(const $name: u8 = key($opcode);)* };
+}
+
+keys! {
+    PTW_4 = 0x12, PWRE = 0x22, PTW_8 = 0x32, EXSTOP = 0x62, PSB = 0x82, PTW_4_IP = 0x92,
+    PWRX = 0xa2, PTW_8_IP = 0xb2, MWAIT = 0xc2, EXSTOP_IP = 0xe2, VMCS = 0xc8,
+    CBR = 0x03, CFE = 0x13, PSBEND = 0x23, BEP = 0x33, PIP = 0x43, EVD = 0x53, BBP = 0x63,
+    TMA = 0x73, TRACE_STOP = 0x83, LONG_TNT = 0xa3, BEP_IP = 0xb3, MNT = 0xc3, OVF = 0xf3
+}
+
 /// The packets that make up nearly all of a trace. The flow engine takes them straight from
 /// [`Parser::frequent`], which is inlined into its loop.
 #[derive(Clone, Copy)]
@@ -51,8 +68,9 @@ impl From<Malformed> for Error {
 #[derive(Clone, Copy, Debug)]
 pub struct Parser {
     errata: Errata,
-    /// The item size of the open PEBS block, inside which some TNT headers mean BIP.
-    block: Option<ItemSize>,
+    /// Whether a PEBS block is open, inside which some TNT headers mean BIP.
+    in_block: bool,
+    short_items: bool,
 }
 
 /// Eight bytes from `at`, which is at most 8.
@@ -82,6 +100,10 @@ fn ip(window: &Window) -> Option<(Ip, usize)> {
     Some((Ip::new(form, word(window, 1)), 1 + form.size()))
 }
 
+const fn item_size(short: bool) -> ItemSize {
+    if short { ItemSize::Four } else { ItemSize::Eight }
+}
+
 #[inline(always)]
 fn item(window: &Window, at: usize, size: ItemSize) -> u64 {
     low_bits(word(window, at), 8 * size as u32)
@@ -90,7 +112,7 @@ fn item(window: &Window, at: usize, size: ItemSize) -> u64 {
 impl Parser {
     /// A parser for a processor with these errata, outside any PEBS block.
     pub const fn new(errata: Errata) -> Self {
-        Self { errata, block: None }
+        Self { errata, in_block: false, short_items: false }
     }
 
     /// The packet at the start of `bytes`, and its size.
@@ -114,8 +136,10 @@ impl Parser {
         }
         let packet = packet?;
         match packet {
-            Packet::Bbp { size, .. } => self.block = Some(size),
-            _ if self.block.is_some() && !packet.fits_in_block() => self.block = None,
+            Packet::Bbp { size, .. } => {
+                (self.in_block, self.short_items) = (true, size == ItemSize::Four)
+            }
+            _ if self.in_block && !packet.fits_in_block() => self.in_block = false,
             _ => {}
         }
         Ok((packet, size))
@@ -123,11 +147,11 @@ impl Parser {
 
     #[inline(always)]
     pub(crate) const fn in_block(&self) -> bool {
-        self.block.is_some()
+        self.in_block
     }
 
     pub(super) const fn leave_block(&mut self) {
-        self.block = None;
+        self.in_block = false;
     }
 
     /// The packet in `window` if it is a frequent one and no PEBS block is open.
@@ -169,7 +193,8 @@ impl Parser {
     #[inline(always)]
     fn any(&self, window: &Window) -> (Result<Packet, Malformed>, usize) {
         let [header, second, third, ..] = *window;
-        if let Some(size) = self.block.filter(|_| header & 7 == 4) {
+        if self.in_block && header & 7 == 4 {
+            let size = item_size(self.short_items);
             let packet = Packet::Bip { id: header >> 3, value: item(window, 1, size), size };
             return (Ok(packet), 1 + size as usize);
         }
@@ -216,37 +241,36 @@ impl Parser {
         let [_, opcode, third, fourth, ..] = *window;
         let payload = word(window, 2);
         let has_ip = bit(opcode, 7);
-        let (packet, size) = match opcode {
-            0x82 if word(window, 0) == PSB_WORD && word(window, 8) == PSB_WORD => (Packet::Psb, 16),
-            0x82 => return (Err(Malformed::Payload), 16),
-            0x23 => (Packet::PsbEnd, 2),
-            0x43 => {
+        let (packet, size) = match key(opcode) {
+            PSB if word(window, 0) == PSB_WORD && word(window, 8) == PSB_WORD => (Packet::Psb, 16),
+            PSB => return (Err(Malformed::Payload), 16),
+            PSBEND => (Packet::PsbEnd, 2),
+            PIP => {
                 (Packet::Pip { cr3: low_bits(payload, 48) >> 1 << 5, non_root: bit(third, 0) }, 8)
             }
-            0xc8 => (Packet::Vmcs(low_bits(payload, 40) << 12), 7),
-            0x03 => (Packet::Cbr(third), 4),
-            0x73 => return self.tma(payload),
+            VMCS => (Packet::Vmcs(low_bits(payload, 40) << 12), 7),
+            CBR => (Packet::Cbr(third), 4),
+            TMA => return self.tma(payload),
             // A long TNT gets here only if it has no outcomes.
-            0xa3 => return (Err(Malformed::Payload), 8),
-            0xf3 => (Packet::Ovf, 2),
-            0x83 => (Packet::TraceStop, 2),
-            0xc3 if third == 0x88 => (Packet::Mnt(word(window, 3)), 11),
-            0xc3 => return (Err(Malformed::Opcode), 3),
-            0x12 | 0x32 | 0x92 | 0xb2 => {
-                let size = if bit(opcode, 5) { ItemSize::Eight } else { ItemSize::Four };
+            LONG_TNT => return (Err(Malformed::Payload), 8),
+            OVF => (Packet::Ovf, 2),
+            TRACE_STOP => (Packet::TraceStop, 2),
+            MNT if third == 0x88 => (Packet::Mnt(word(window, 3)), 11),
+            MNT => return (Err(Malformed::Opcode), 3),
+            PTW_4 | PTW_8 | PTW_4_IP | PTW_8_IP => {
+                let size = item_size(!bit(opcode, 5));
                 (Packet::Ptw { payload: item(window, 2, size), size, has_ip }, 2 + size as usize)
             }
-            0x52 | 0x72 | 0xd2 | 0xf2 => return (Err(Malformed::Payload), 2),
-            0x62 | 0xe2 => (Packet::ExStop { has_ip }, 2),
-            0xc2 => {
+            EXSTOP | EXSTOP_IP => (Packet::ExStop { has_ip }, 2),
+            MWAIT => {
                 let mwait = Mwait { hints: payload as u32, extensions: (payload >> 32) as u32 };
                 (Packet::Mwait(mwait), 10)
             }
-            0x22 => {
+            PWRE => {
                 let (state, sub_state) = (fourth >> 4, fourth & 0xf);
                 (Packet::Pwre(PowerEntry { state, sub_state, by_hardware: bit(third, 7) }), 4)
             }
-            0xa2 => {
+            PWRX => {
                 let exit = PowerExit {
                     last_state: third >> 4,
                     deepest_state: third & 0xf,
@@ -256,13 +280,13 @@ impl Parser {
                 };
                 (Packet::Pwrx(exit), 7)
             }
-            0x63 => {
-                let size = if bit(third, 7) { ItemSize::Four } else { ItemSize::Eight };
+            BBP => {
+                let size = item_size(bit(third, 7));
                 (Packet::Bbp { kind: third & 0x1f, size }, 3)
             }
-            0x33 | 0xb3 => (Packet::Bep { has_ip }, 2),
-            0x13 => (Packet::Cfe { kind: third & 0x1f, vector: fourth, has_ip: bit(third, 7) }, 4),
-            0x53 => (Packet::Evd { kind: third & 0x3f, value: word(window, 3) }, 11),
+            BEP | BEP_IP => (Packet::Bep { has_ip }, 2),
+            CFE => (Packet::Cfe { kind: third & 0x1f, vector: fourth, has_ip: bit(third, 7) }, 4),
+            EVD => (Packet::Evd { kind: third & 0x3f, value: word(window, 3) }, 11),
             _ => return (Err(Malformed::Opcode), 2),
         };
         (Ok(packet), size)
@@ -295,14 +319,14 @@ fn mode(payload: u8) -> Result<Packet, Malformed> {
 /// The cycles and the size, which is over [`LONGEST_CYC`] if the packet does not end in time.
 #[inline(never)]
 fn long_cyc(window: &Window) -> (u64, usize) {
-    let mut cycles = u64::from(window[0] >> 3);
-    let mut size = 1;
-    while let Some(byte) = window.get(size).filter(|_| size < LONGEST_CYC) {
-        cycles |= u64::from(byte >> 1) << (7 * size - 2);
-        if !bit(*byte, 0) {
-            break;
-        }
+    let (mut cycles, mut size) = (u64::from(window[0] >> 3), 1);
+    let mut rest = u128::from_le_bytes(*window);
+    loop {
+        rest >>= 8;
+        cycles |= u64::from(rest as u8 >> 1).wrapping_shl(7 * size - 2);
         size += 1;
+        if rest & 1 == 0 {
+            return (cycles, size as usize);
+        }
     }
-    (cycles, size + 1)
 }

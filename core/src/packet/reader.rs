@@ -186,7 +186,8 @@ impl Reader {
     /// Skips the padding at the start, and says so if anything else comes before the first PSB.
     fn begin(&mut self, segment: &[u8]) -> Option<Miss> {
         let bytes = self.cursor.bytes(segment);
-        let padding = bytes.iter().take(512).take_while(|byte| **byte == 0).count();
+        let padding =
+            bytes.first_chunk::<16>().map_or(usize::from(bytes.first() == Some(&0)), leading_pads);
         let undecided = match self.cursor.stall {
             None => bytes.len() < LOOKAHEAD,
             Some(Stall::End(_)) if self.open_ended => true,

@@ -61,6 +61,12 @@ impl Sink for &Kernel {
     }
 }
 
+/// Makes a value in the caller's memory, as a kernel does with anything large.
+#[inline(never)]
+pub fn place<T>(memory: &mut MaybeUninit<T>, make: impl FnOnce() -> T) -> &mut T {
+    memory.write(make())
+}
+
 /// What every decode is given.
 pub struct Job<'a> {
     /// The services.

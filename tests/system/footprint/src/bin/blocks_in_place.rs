@@ -3,11 +3,20 @@
 #![no_std]
 #![no_main]
 
-use ptrail::buffer::{OutputTrace, Wrap};
+use core::mem::MaybeUninit;
+
+use ptrail::buffer::{InPlace, OutputTrace, Wrap};
 use ptrail::cpu::SavedState;
-use ptrail_footprint::Job;
+use ptrail_footprint::{Job, place};
+
+type Memory = InPlace<'static, fn(u64, usize) -> Option<&'static [u8]>>;
 
 #[unsafe(no_mangle)]
-extern "C" fn _start(job: &mut Job<'_>, state: &SavedState, wrap: &Wrap) -> bool {
-    job.blocks(&mut OutputTrace::in_place(state, *wrap, job.kernel.lend))
+extern "C" fn _start(
+    job: &mut Job<'_>,
+    state: &SavedState,
+    wrap: &Wrap,
+    trace: &mut MaybeUninit<OutputTrace<Memory>>,
+) -> bool {
+    job.blocks(place(trace, || OutputTrace::in_place(state, *wrap, job.kernel.lend)))
 }

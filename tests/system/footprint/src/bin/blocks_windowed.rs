@@ -3,16 +3,21 @@
 #![no_std]
 #![no_main]
 
-use ptrail::buffer::{OutputTrace, Wrap};
+use core::mem::MaybeUninit;
+
+use ptrail::buffer::{OutputTrace, Windowed, Wrap};
 use ptrail::cpu::SavedState;
-use ptrail_footprint::Job;
+use ptrail_footprint::{Job, place};
+
+type Memory<'a> = Windowed<fn(u64, &mut [u8]) -> bool, &'a mut [u8; 256]>;
 
 #[unsafe(no_mangle)]
-extern "C" fn _start(
+extern "C" fn _start<'a>(
     job: &mut Job<'_>,
     state: &SavedState,
     wrap: &Wrap,
-    window: &mut &mut [u8],
+    window: &'a mut [u8; 256],
+    trace: &mut MaybeUninit<OutputTrace<Memory<'a>>>,
 ) -> bool {
-    job.blocks(&mut OutputTrace::windowed(state, *wrap, job.kernel.copy, window))
+    job.blocks(place(trace, || OutputTrace::windowed(state, *wrap, job.kernel.copy, window)))
 }
