@@ -72,8 +72,8 @@ fn the_program_keeps_its_input_output_and_status() {
     assert_eq!((&*run.stdout, reason(&desk)), ("", (Cause::EXIT, Some(7))));
 
     let truth = fs::read_to_string(desk.path().join("truth")).unwrap();
-    let decoded = inspect(&desk, |it| it.digests.iter().map(|it| it.instructions).sum::<u64>());
-    assert!(decoded > 100 && decoded == truth.lines().count() as u64);
+    let decoded = desk.run("insns run.ptrail --format addr").stdout;
+    assert!(truth.lines().count() > 100 && decoded == truth);
 }
 
 #[test]
