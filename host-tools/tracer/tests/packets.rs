@@ -56,6 +56,16 @@ fn a_start_states_the_situation_and_a_stop_names_its_place() {
 }
 
 #[test]
+fn losing_track_is_an_overflow_between_two_known_places() {
+    let mut tracer = started(Style { levels: Levels::User, ..Style::default() }, Context::USER);
+    run(&mut tracer, &[(0x1000, Other, 0x1002)]);
+    tracer.lose_track(0x2000, Context { mode: Mode::Bits32, ..Context::USER });
+    let (before, after) =
+        ("PSB 02031800 9920 9901 3d0210 0223", "PSB 02031800 9920 9902 3d0020 0223");
+    expect(&mut tracer, &format!("{before} 02f3 3d0020 {after}"));
+}
+
+#[test]
 fn bdm70_puts_a_fup_in_the_psb_before_the_enabling() {
     let style = Style { bdm70: Habit::Always, levels: Levels::User, ..Style::default() };
     let mut tracer = started(style, KERNEL);

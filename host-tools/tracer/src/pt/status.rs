@@ -6,7 +6,7 @@ use ptrail::x86::Class;
 
 use super::writer::Loss;
 use super::{NEVER, PtTracer};
-use crate::{Habit, Levels};
+use crate::{Context, Habit, Levels};
 
 /// The bits of a physical address.
 const PHYSICAL: u64 = (1 << 52) - 1;
@@ -33,6 +33,24 @@ impl PtTracer {
         }
         self.writer.packet(Packet::PsbEnd);
         self.psb_due = self.writer.output.written().saturating_add(self.style.psb_period);
+    }
+
+    /// The source does not know how execution got from the last address that it told of to
+    /// `address`. The trace says so with an overflow, between two PSB+ that pin down its ends.
+    pub fn lose_track(&mut self, address: u64, context: Context) {
+        if !self.triggered {
+            return;
+        }
+        self.end_overflow();
+        self.psb();
+        self.writer.packet(Packet::Ovf);
+        (self.ip, self.context) = (address, context);
+        self.in_range = self.style.filters.traces(address);
+        self.on = self.context_is_traced() && self.in_range;
+        if self.on {
+            self.writer.address(Packet::Fup, address);
+        }
+        self.psb();
     }
 
     /// Writes a MODE.Exec if the mode is news.
