@@ -21,10 +21,16 @@ impl Scope<'_> {
 
     /// Whether `space` is one of them. What the trace has not stated matches only "any".
     pub fn contains(&self, space: &AddressSpace) -> bool {
-        // Bits 11:5 are a PCID in 64-bit paging, and part of the address in PAE paging.
-        let names = |cr3: &u64| {
-            [0x1f_u64, 0xfff].iter().any(|ignored| space.cr3 == Some(cr3 & !ignored & !(1 << 63)))
-        };
+        self.contains_exactly(space) || self.matches(space, 0xfff)
+    }
+
+    /// The same, but with bits 11:5 of CR3 as a part of the address, as PAE paging has them.
+    fn contains_exactly(&self, space: &AddressSpace) -> bool {
+        self.matches(space, 0x1f)
+    }
+
+    fn matches(&self, space: &AddressSpace, ignored: u64) -> bool {
+        let names = |cr3: &u64| space.cr3 == Some(cr3 & !ignored & !(1 << 63));
         (self.cr3.is_empty() || self.cr3.iter().any(names))
             && self.non_root.is_none_or(|non_root| non_root == space.non_root)
             && (self.vmcs.is_empty() || self.vmcs.iter().any(|vmcs| space.vmcs == Some(*vmcs)))
@@ -87,8 +93,22 @@ impl<'a> Sections<'a> {
             let after = candidates.partition_point(|section| section.address <= address);
             candidates = candidates.get(after.saturating_sub(1)..after).unwrap_or_default();
         }
+        // Where a section names this very CR3, others in its page are other PAE processes.
+        let exact = candidates.iter().any(|section| {
+            let scope = &section.scope;
+            !scope.cr3.is_empty()
+                && scope.contains_exactly(space)
+                && section.from(address).is_some()
+        });
+        let is_mapped = |section: &&Section<'_>| {
+            if exact {
+                section.scope.contains_exactly(space)
+            } else {
+                section.scope.contains(space)
+            }
+        };
         let mut until_overlay = u64::MAX;
-        for section in candidates.iter().rev().filter(|section| section.scope.contains(space)) {
+        for section in candidates.iter().rev().filter(is_mapped) {
             if let Some(bytes) = section.from(address) {
                 let visible = usize::try_from(until_overlay).unwrap_or(usize::MAX);
                 return bytes.get(..visible).unwrap_or(bytes);
