@@ -8,7 +8,7 @@ use ptrail::flow::{self, Block, Detail, Gap, Reason, Sink};
 use ptrail::image::Section;
 use ptrail::packet;
 
-use crate::recording::{Recording, Stream};
+use crate::recording::{Mapping, Recording, Stream};
 use crate::{Error, Result};
 
 /// Decodes the streams of a recording, and keeps track of whether that gave anything.
@@ -68,6 +68,24 @@ impl<'a> Decoding<'a> {
         let cause = first_missing_code.map(Error::NoCode).or(first_gap.map(Error::OnlyGaps));
         Err(cause.unwrap_or(Error::NothingRan))
     }
+}
+
+/// The pages of a memory dump that the flow runs through.
+pub fn dumped_code(recording: &Recording) -> Vec<Mapping> {
+    struct ToTheEnd;
+    impl Sink for ToTheEnd {
+        fn block(&mut self, _: &Block, _: Detail<'_>) -> ControlFlow<()> {
+            ControlFlow::Continue(())
+        }
+
+        fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
+            ControlFlow::Continue(())
+        }
+    }
+    let Some(code) = &recording.image.dumped else { return Vec::new() };
+    let mut decoding = Decoding::new(recording);
+    recording.streams.iter().for_each(|stream| decoding.run(stream, &mut ToTheEnd));
+    code.used()
 }
 
 /// The packets of `stream`.

@@ -33,6 +33,7 @@ fn it_holds_every_register() {
     assert_eq!((running.phase, running.state.cr3), (Phase::Running, LABEL.cr3));
 
     machine.run(5000);
+    machine.cpu.cr3 = 0x5000;
     header.stop(&mut machine);
     let tsc = machine.cpu.tsc;
     let read = machine.processor().read_state(&mut machine);

@@ -34,7 +34,6 @@ impl Memory for Ram {
 pub struct Machine {
     pub cpu: Cpu,
     pub ram: Ram,
-    pub cr3: u64,
     /// Every byte that was traced.
     pub traced: Vec<u8>,
     pub writes: usize,
@@ -42,7 +41,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(spec: Spec) -> Self {
-        Self { cpu: Cpu::new(spec), ram: Ram::default(), cr3: 0x5000, traced: vec![], writes: 0 }
+        Self { cpu: Cpu::new(spec), ram: Ram::default(), traced: vec![], writes: 0 }
     }
 
     pub fn processor(&mut self) -> Processor {
@@ -100,27 +99,26 @@ impl Machine {
 
 impl Registers for Machine {
     fn cpuid(&mut self, leaf: u32, subleaf: u32) -> [u32; 4] {
-        self.cpu.spec.cpuid(leaf, subleaf)
+        self.cpu.cpuid(leaf, subleaf)
     }
 
     fn read_msr(&mut self, msr: u32) -> u64 {
         self.run(3);
-        self.cpu.read(msr).unwrap_or_else(|fault| panic!("RDMSR {msr:#x}: {fault:?}"))
+        self.cpu.read_msr(msr)
     }
 
     fn write_msr(&mut self, msr: u32, value: u64) {
         self.writes += 1;
-        let written = self.cpu.write(msr, value);
-        written.unwrap_or_else(|fault| panic!("WRMSR {msr:#x}, {value:#x}: {fault:?}"));
+        self.cpu.write_msr(msr, value);
         self.run(3);
     }
 
     fn cr3(&mut self) -> u64 {
-        self.cr3
+        self.cpu.cr3()
     }
 
     fn cr4(&mut self) -> u64 {
-        u64::from(self.cpu.in_vmx()) << 13 | 0x20
+        self.cpu.cr4()
     }
 }
 

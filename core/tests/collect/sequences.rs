@@ -134,8 +134,8 @@ fn running(spec: Spec) -> (Header, Machine, Output) {
 fn a_second_stop_keeps_the_first_ones_record_and_touches_nothing() {
     let (header, mut machine, _) = running(Spec::EMULATED);
     header.stop(&mut machine);
+    machine.cpu.cr3 += 0x1000;
     let (record, cpu) = (header.read(), machine.cpu.clone());
-    machine.cr3 += 0x1000;
     assert_eq!(header.stop(&mut machine), Phase::Stopped);
     assert_eq!((header.read(), machine.cpu), (record, cpu));
 }

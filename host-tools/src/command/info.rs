@@ -39,6 +39,11 @@ impl Info {
     pub fn run(&self, out: &mut Output) -> Result {
         let recording = self.input.open_quietly()?;
         let table = &mut Table(&mut out.buffer);
+        if !recording.facts.is_empty() {
+            recording.facts.iter().for_each(|(name, value)| table.row(name, value));
+            recording.notes.iter().for_each(|note| table.row("note", note));
+            return Ok(());
+        }
         let Some(found) = &recording.capture else {
             decode::require_psb(&recording)?;
             table.row("format", "Intel PT");

@@ -39,9 +39,8 @@ pub fn find(path: &Path, bytes: &Bytes, dump: Option<usize>) -> Result<Option<Fo
         let (file, chosen) = (bytes.clone(), choose(1)?);
         return Ok(Some(Found { file, dumps: Vec::new(), chosen, damaged_lines: Vec::new() }));
     }
-    // No log has a PSB, and a raw trace soon has one, which spares it from being read as text.
-    let is_raw = memchr::memmem::find(bytes, &[0x02, 0x82].repeat(8)).is_some();
-    let log = if is_raw { Log::default() } else { Log::scan(bytes) };
+    // No log has a PSB, which spares a raw trace from being read as text.
+    let log = if super::raw::has_psb(bytes) { Log::default() } else { Log::scan(bytes) };
     if log.dumps.is_empty() && !log.stray_lines.is_empty() {
         let lines = some_of(log.stray_lines.iter());
         let cause =
@@ -62,7 +61,7 @@ pub fn find(path: &Path, bytes: &Bytes, dump: Option<usize>) -> Result<Option<Fo
 }
 
 /// The first few of `items`, and how many more there are.
-fn some_of(items: impl ExactSizeIterator<Item: ToString>) -> String {
+pub(super) fn some_of(items: impl ExactSizeIterator<Item: ToString>) -> String {
     let more = items.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
     let named = items.take(MOST_NAMED).map(|item| item.to_string());
     named.chain(more.map(|more| format!("and {more} more"))).collect::<Vec<_>>().join(", ")

@@ -5,6 +5,7 @@
 
 pub mod capture;
 mod code;
+pub mod dump;
 pub mod elf;
 mod files;
 mod raw;
@@ -26,10 +27,10 @@ use crate::{Error, Result};
 /// The arguments that every command which reads a trace takes.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Input {
-    /// The raw trace, capture or console log, or - for standard input
+    /// The raw trace, capture, console log or memory dump, or - for standard input
     #[arg(value_name = "TRACE")]
     pub path: PathBuf,
-    /// Which of a log's dumps, from 1 for the oldest [default: the newest]
+    /// Which of a log's dumps or a memory dump's sessions, from 1 for the oldest [default: the newest]
     #[arg(long, value_name = "NUMBER")]
     pub dump: Option<usize>,
     /// Code to add to that of the input.
@@ -71,6 +72,9 @@ impl Input {
 /// Reads the recording at `path`, in whichever format it is. `dump` chooses among those of a log.
 pub fn read(path: &Path, dump: Option<usize>, files: &mut Files) -> Result<Recording> {
     let bytes = files.read(path)?;
+    if let Some(recording) = dump::read(path, &bytes, dump)? {
+        return Ok(recording);
+    }
     if bytes.starts_with(&object::elf::ELFMAG) {
         return Err(Error::file(path, "this is an ELF file and no trace; give code with --elf"));
     }

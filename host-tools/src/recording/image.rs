@@ -7,6 +7,7 @@ use ptrail::x86::MAX_LENGTH;
 use ptrail_capture::{Moment, Timeline};
 
 use super::Bytes;
+use crate::input::dump::DumpedCode;
 
 /// Code bytes and where they were mapped: a [`Section`] that owns its parts.
 #[derive(Clone, Debug, Default)]
@@ -44,13 +45,15 @@ pub struct Image {
     pub captured: Timeline<'static>,
     /// The files that it names.
     pub modules: Vec<Module>,
+    /// The code that a memory dump holds.
+    pub dumped: Option<DumpedCode>,
 }
 
 impl Image {
     /// The code of the process `pid`, given the image's [`sections`](Self::sections).
     pub fn code<'a>(&'a self, sections: &'a [Section<'a>], pid: Option<u32>) -> Code<'a> {
         let captured = (!self.captured.is_empty()).then(|| self.captured.at_end(pid));
-        Code { captured, sections: Sections::new(sections) }
+        Code { captured, dumped: self.dumped.as_ref(), sections: Sections::new(sections) }
     }
 
     /// The mappings, as the core takes them.
@@ -81,10 +84,11 @@ impl From<&capture::Module<'_>> for Module {
     }
 }
 
-/// The code of one process, for a decoder. What a capture saw comes before what a file says.
+/// The code of one process, for a decoder. What a capture or a dump saw comes before a file.
 #[derive(Clone, Copy, Debug)]
 pub struct Code<'a> {
     captured: Option<Moment<'a>>,
+    dumped: Option<&'a DumpedCode>,
     sections: Sections<'a>,
 }
 
@@ -98,6 +102,9 @@ impl Code<'_> {
 
 impl image::Code for Code<'_> {
     fn read(&mut self, space: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+        if let Some(count @ 1..) = self.dumped.map(|mut code| code.read(space, address, buffer)) {
+            return count;
+        }
         let Some(captured) = &mut self.captured else {
             return self.sections.read(space, address, buffer);
         };
@@ -110,6 +117,9 @@ impl image::Code for Code<'_> {
 
     #[inline]
     fn canonical(&self, space: &AddressSpace) -> AddressSpace {
+        if let Some(dumped) = self.dumped {
+            return image::Code::canonical(&dumped, space);
+        }
         match (self.sections.canonical(space), &self.captured) {
             (common, Some(captured)) if common != *space => captured.canonical(space),
             (common, _) => common,

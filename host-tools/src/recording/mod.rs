@@ -24,6 +24,8 @@ pub struct Recording {
     pub reason: Option<Reason>,
     /// What its user should know before trusting it.
     pub notes: Vec<String>,
+    /// What `info` says of an input that is no capture: names and their values.
+    pub facts: Vec<(String, String)>,
     /// The capture that it came from.
     pub capture: Option<Found>,
 }

@@ -2,6 +2,7 @@
 
 mod capture;
 mod corpus;
+mod dump;
 mod elf;
 mod failures;
 mod flags;

@@ -17,6 +17,7 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
     if limit < LEAST_LIMIT {
         return Err(Error::Usage(format!("--limit must be at least {LEAST_LIMIT}")));
     }
+    let dumped = decode::dumped_code(recording);
     let mut capture = Capture { producer: "ptrail export", ..Capture::default() };
     if let Some(found) = &recording.capture {
         if command.to == Target::Ptrail && command.limit.is_none() && command.input.is_plain() {
@@ -36,6 +37,7 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
         decoding.verdict()?;
     }
     capture.streams.retain(|traced| command.input.selection.includes(source(&traced.stream)));
+    capture.code.extend(dumped.iter().flat_map(code));
     add(&mut capture, recording);
 
     let first_trace = capture.streams.iter().find_map(|traced| traced.trace.iter().last()?.1.ok());

@@ -7,6 +7,7 @@ mod output;
 mod spec;
 
 pub use output::Memory;
+use ptrail::collect::Registers;
 pub use spec::Spec;
 
 const TRACE_EN: u64 = 1;
@@ -25,6 +26,10 @@ pub struct Cpu {
     pub spec: Spec,
     /// The time stamp counter, which its owner moves.
     pub tsc: u64,
+    /// CR3.
+    pub cr3: u64,
+    /// CR4, but for the bit that enables VMX.
+    pub cr4: u64,
     in_vmx: bool,
     control: u64,
     status: u64,
@@ -44,6 +49,8 @@ impl Cpu {
         Self {
             spec,
             tsc: 0,
+            cr3: 0,
+            cr4: 0x20,
             in_vmx: false,
             control: 0,
             status: 0,
@@ -62,11 +69,6 @@ impl Cpu {
     /// Whether packets are made: `TraceEn` is set, and there has been no stop and no error.
     pub const fn is_tracing(&self) -> bool {
         self.is_enabled() && self.status & (ERROR | STOPPED) == 0
-    }
-
-    /// Whether `VMXON` has run.
-    pub const fn in_vmx(&self) -> bool {
-        self.in_vmx
     }
 
     /// `VMXON` or `VMXOFF`.
@@ -183,5 +185,29 @@ impl Cpu {
         let single_range = bit(0) && !bit(6) && !bit(8);
         require(!single_range || spec.outputs & 4 != 0, "there is no single-range output")?;
         require(!bit(0) || bit(13) || !spec.needs_branches, "BranchEn is clear (BDM106)")
+    }
+}
+
+/// A fault is a panic.
+impl Registers for Cpu {
+    fn cpuid(&mut self, leaf: u32, subleaf: u32) -> [u32; 4] {
+        self.spec.cpuid(leaf, subleaf)
+    }
+
+    fn read_msr(&mut self, msr: u32) -> u64 {
+        self.read(msr).unwrap_or_else(|fault| panic!("RDMSR {msr:#x}: {fault:?}"))
+    }
+
+    fn write_msr(&mut self, msr: u32, value: u64) {
+        let written = self.write(msr, value);
+        written.unwrap_or_else(|fault| panic!("WRMSR {msr:#x}, {value:#x}: {fault:?}"));
+    }
+
+    fn cr3(&mut self) -> u64 {
+        self.cr3
+    }
+
+    fn cr4(&mut self) -> u64 {
+        self.cr4 | u64::from(self.in_vmx) << 13
     }
 }
