@@ -43,8 +43,7 @@ enum Privilege {
 
 impl Arguments {
     pub fn parse<'a>(words: impl Iterator<Item = &'a OsStr>) -> Result<Self, String> {
-        let flags = words.map(|word| [OsStr::new("--"), word].into_iter().collect::<OsString>());
-        Self::try_parse_from(flags).map_err(|error| explain(&error))
+        Self::try_parse_from(flags(words)).map_err(|error| explain(&error))
     }
 
     /// The style for a whole machine, if `system`, or else for a user program.
@@ -67,6 +66,11 @@ impl Arguments {
     pub fn window(&self) -> Window {
         Window::new(self.skip.unwrap_or(0), self.start_at, self.count, self.stop_at)
     }
+}
+
+/// QEMU's words, as clap takes them.
+pub fn flags<'a>(words: impl Iterator<Item = &'a OsStr>) -> impl Iterator<Item = OsString> {
+    words.map(|word| [OsStr::new("--"), word].into_iter().collect())
 }
 
 /// What clap has found, in the terms of QEMU's command line.

@@ -31,6 +31,12 @@ unsafe extern "C" fn qemu_plugin_install(
         let words = (0..count as usize).map(|index| CStr::from_ptr(*words.add(index)));
         (words.map(|word| OsStr::from_bytes(word.to_bytes())), CStr::from_ptr(info.target_name))
     };
+    #[cfg(feature = "emulated-pt")]
+    if words.clone().any(|word| word == crate::emulate::SWITCH) && target == c"x86_64" {
+        // SAFETY: QEMU is loading the plugin, and only its system emulator can load this build.
+        let installed = unsafe { crate::emulate::install(id, words) };
+        return installed.inspect_err(|error| session::report(error)).is_err().into();
+    }
     let installed = Target::new(&target.to_string_lossy(), info.system_emulation)
         // SAFETY: QEMU is loading the plugin.
         .and_then(|target| unsafe { install(id, target, Arguments::parse(words)?) });
@@ -60,6 +66,16 @@ fn session() -> &'static Session {
 }
 
 extern "C" fn translated(_: u64, handle: Handle) {
+    // SAFETY: the handle is that of this callback.
+    unsafe { watch(handle, enters, begins) }
+}
+
+/// Has `enters` called with the [`Block`], and `begins` with the index of each later instruction.
+///
+/// # Safety
+///
+/// QEMU must be translating the block `handle`.
+pub unsafe fn watch(handle: Handle, enters: Executes, begins: Executes) {
     // SAFETY: the handles and their bytes last until this returns.
     unsafe {
         let instructions =

@@ -8,6 +8,7 @@
 //! | `output` | the capture, and the files of observed addresses |
 //! | `arguments` | what the user asked for |
 //! | `session` | the vCPUs of one run |
+//! | `emulate` | for tests, in place of the session: PT's registers, which the guest drives |
 //! | `callbacks` | the entry point, and what QEMU calls after it |
 //!
 //! `docs/recording.md` describes its use.
@@ -16,6 +17,8 @@
 
 mod arguments;
 mod callbacks;
+#[cfg(feature = "emulated-pt")]
+mod emulate;
 mod observe;
 mod output;
 mod qemu;

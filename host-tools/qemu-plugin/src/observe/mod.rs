@@ -5,6 +5,8 @@
 //! instruction again, it faulted, or QEMU restarted it, or it is a `rep` with more to do.
 
 mod block;
+#[cfg(feature = "emulated-pt")]
+mod steer;
 #[cfg(test)]
 mod tests;
 
@@ -106,9 +108,7 @@ impl<R: Registers, W: Witness> Observer<R, W> {
     /// The vCPU enters `block`.
     #[inline]
     pub fn enter(&mut self, block: &'static Block, begun: usize) {
-        let segment = block.segment(|| self.registers.segment());
-        let page = segment.linear(self.registers.ip()) & !PAGE_OFFSET;
-        let address = page | block.address & PAGE_OFFSET;
+        let (address, segment) = self.locate(block);
         match &mut self.state {
             // Nearly always, a near branch has simply led here.
             State::Running(run)
@@ -128,6 +128,14 @@ impl<R: Registers, W: Witness> Observer<R, W> {
             }
             _ => self.enter_otherwise(block, address, segment, begun),
         }
+    }
+
+    /// Where the vCPU is, on its way into `block`.
+    #[inline]
+    fn locate(&mut self, block: &Block) -> (u64, Segment) {
+        let segment = block.segment(|| self.registers.segment());
+        let page = segment.linear(self.registers.ip()) & !PAGE_OFFSET;
+        (page | block.address & PAGE_OFFSET, segment)
     }
 
     #[inline(never)]

@@ -16,7 +16,7 @@ pub type Handle = *mut c_void;
 /// `QEMU_PLUGIN_CB_NO_REGS`.
 pub const NO_REGISTERS: c_int = 0;
 
-type Executes = extern "C" fn(vcpu: c_uint, data: *mut c_void);
+pub type Executes = extern "C" fn(vcpu: c_uint, data: *mut c_void);
 type Calls = extern "C" fn(id: u64, vcpu: c_uint, number: i64);
 
 unsafe extern "C" {

@@ -77,6 +77,25 @@ impl Cpu {
     }
 }
 
+#[cfg(feature = "emulated-pt")]
+impl Cpu {
+    /// The general register `number`, on entry to a block.
+    pub fn general(&mut self, number: c_int) -> u64 {
+        self.read(number - self.general_registers)
+    }
+
+    /// Sets the general register `number`, on entry to a block, which has yet to load any.
+    pub fn set_general(&mut self, number: c_int, value: u64) {
+        unsafe extern "C" {
+            fn x86_cpu_gdb_write_register(cpu: *mut c_void, from: *const u8, n: c_int) -> c_int;
+        }
+        // SAFETY: the vCPU exists, and a general register has no more than eight bytes.
+        unsafe {
+            x86_cpu_gdb_write_register(self.state.as_ptr(), value.to_le_bytes().as_ptr(), number)
+        };
+    }
+}
+
 impl Registers for Cpu {
     #[inline]
     fn ip(&mut self) -> u64 {
