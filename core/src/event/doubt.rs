@@ -108,6 +108,9 @@ impl Machine {
                 self.resume(ip);
                 self.doubt = Doubt::Fup;
             }
+            (Doubt::Fup, None) if !self.config.errata.contains(Errata::APL12) => {
+                self.doubt = Doubt::None
+            }
             (Doubt::Overflow | Doubt::Fup | Doubt::FupWhileOff, None) => self.find_tracing_off(),
             _ => {}
         }

@@ -9,7 +9,7 @@
 //! must drop every id: `Engine::flush` is the one place that does.
 
 use core::marker::PhantomData;
-use core::mem::MaybeUninit;
+use core::mem::{MaybeUninit, offset_of};
 use core::slice;
 
 use super::engine::Walk;
@@ -21,7 +21,7 @@ const NODE_SIZE: u32 = size_of::<Node>() as u32;
 const SLOT_SIZE: u32 = size_of::<NodeId>() as u32;
 
 /// The table starts this small, so that a short decode in a large arena clears little memory.
-const FIRST_SLOTS: u32 = 2048;
+const FIRST_SLOTS: u32 = 1 << 14;
 
 /// More than this is left unused.
 const LARGEST: usize = 1 << 30;
@@ -102,6 +102,15 @@ impl<'a> Nodes<'a> {
         debug_assert!(id.is_node());
         // SAFETY: an id is the offset of a node that `insert` wrote, as the module's text says.
         unsafe { &*self.0.add(id.0 as usize).cast() }
+    }
+
+    /// `get(id).after(taken)`, with nothing but one load between one id and the next.
+    #[inline(always)]
+    pub const fn after(self, id: NodeId, taken: bool) -> NodeId {
+        let links =
+            self.0.wrapping_add(offset_of!(Node, next) + taken as usize * SLOT_SIZE as usize);
+        // SAFETY: as in `get`, and this is one of that node's two links.
+        unsafe { links.add(id.0 as usize).cast::<NodeId>().read() }
     }
 }
 

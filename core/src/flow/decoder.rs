@@ -2,18 +2,18 @@
 
 use core::fmt;
 use core::mem::MaybeUninit;
-use core::ops::{ControlFlow, RangeInclusive};
+use core::ops::RangeInclusive;
 use core::ptr::NonNull;
 use core::task::Poll;
 
 use super::cache::{self, Cache};
 use super::engine::{Engine, State};
 use super::step::Step;
-use super::{Block, Config, Detail, Gap, Item, Sink};
+use super::{Config, Detail, Sink};
 use crate::Budget;
 use crate::buffer::Trace;
 use crate::cpu::AddressSpace;
-use crate::event::Event;
+
 use crate::image::Code;
 use crate::packet::{Halt, SyncTo};
 
@@ -60,7 +60,7 @@ pub enum Progress {
 /// Iterate over it, or [`run`](Self::run) it into a [`Sink`]. It starts at the first PSB unless it
 /// is [`sync`](Self::sync)ed elsewhere. The crate's front page has an example.
 pub struct Decoder<'a, T, C> {
-    engine: &'a mut Engine,
+    pub(super) engine: &'a mut Engine,
     arena: NonNull<[MaybeUninit<u8>]>,
     trace: T,
     code: C,
@@ -156,32 +156,6 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
             }
         }
         Progress::OutOfBudget
-    }
-
-    /// The next item, or `None` at the end of the trace or of the piece.
-    #[inline(always)]
-    pub fn poll_next(&mut self, budget: &mut Budget) -> Poll<Option<Item>> {
-        let mut first = First(Step::Block);
-        if (budget.is_spent() || self.engine.resume_sprint(&mut first).is_continue())
-            && let progress @ (Progress::OutOfBudget | Progress::End | Progress::NeedsInput) =
-                self.run_to_first(&mut first, budget)
-        {
-            return if progress == Progress::OutOfBudget {
-                Poll::Pending
-            } else {
-                Poll::Ready(None)
-            };
-        }
-        Poll::Ready(Some(match first.0 {
-            Step::Event => Item::Event(*self.engine.stream.machine.queue.popped()),
-            Step::Gap => Item::Gap(self.engine.gap),
-            _ => Item::Block(self.engine.delivered.block),
-        }))
-    }
-
-    #[inline(never)]
-    fn run_to_first(&mut self, first: &mut First, budget: &mut Budget) -> Progress {
-        self.run(first, budget)
     }
 
     /// More about the block that was just pulled, or that the sink just paused at.
@@ -287,40 +261,5 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
 impl<T, C> fmt::Debug for Decoder<'_, T, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Decoder").field("offset", &self.engine.offset()).finish_non_exhaustive()
-    }
-}
-
-impl<T: Trace, C: Code> Iterator for Decoder<'_, T, C> {
-    type Item = Item;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Item> {
-        loop {
-            if let Poll::Ready(item) = self.poll_next(&mut Budget::unlimited()) {
-                return item;
-            }
-        }
-    }
-}
-
-/// Pauses at the first item and notes its kind. The item itself stays in the engine.
-struct First(Step);
-
-impl Sink for First {
-    #[inline(always)]
-    fn block(&mut self, _: &Block, _: Detail<'_>) -> ControlFlow<()> {
-        ControlFlow::Break(())
-    }
-
-    #[inline]
-    fn event(&mut self, _: &Event) -> ControlFlow<()> {
-        self.0 = Step::Event;
-        ControlFlow::Break(())
-    }
-
-    #[inline]
-    fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
-        self.0 = Step::Gap;
-        ControlFlow::Break(())
     }
 }

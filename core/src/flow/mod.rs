@@ -17,6 +17,7 @@ mod decoder;
 mod engine;
 mod gap;
 mod item;
+mod pull;
 mod recover;
 mod returns;
 mod sprint;

@@ -74,7 +74,7 @@ impl Runner<'_> {
             let node = self.nodes.get(self.id);
             let (taken, later) = self.outcomes.split();
             if node.class == Class::Conditional {
-                let next = linked(node.after(taken))?;
+                let next = linked(self.nodes.after(self.id, taken))?;
                 self.returns.push(node.return_to);
                 self.outcomes = later;
                 self.run(next, taken, sink)?;

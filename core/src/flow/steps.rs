@@ -59,6 +59,8 @@ pub struct Instructions<'a> {
 }
 
 impl<'a> Instructions<'a> {
+    pub(super) const NONE: Self = Self::new(&[], 0, 0);
+
     #[inline]
     pub(super) const fn new(steps: &'a [u8], ip: u64, count: u32) -> Self {
         Self { steps, ip, left: count }
@@ -91,10 +93,17 @@ pub(crate) struct Bookmark {
     left: u32,
 }
 
+impl Bookmark {
+    #[inline]
+    pub(crate) const fn is_at_end(&self) -> bool {
+        self.left == 0
+    }
+}
+
 impl Iterator for Instructions<'_> {
     type Item = Instruction;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Instruction> {
         self.left = self.left.checked_sub(1)?;
         let (step, mut rest) = self.steps.split_first()?;

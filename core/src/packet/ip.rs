@@ -30,25 +30,20 @@ impl IpForm {
         (0x0806_6420_u32 >> (4 * self as u32)) as usize & 0xf
     }
 
-    // These two are tables and not matches, because kernels are built without jump tables.
-
     #[inline]
-    #[allow(clippy::indexing_slicing, reason = "three bits index eight entries")]
     pub(super) const fn from_header(header: u8) -> Option<Self> {
-        use IpForm::{Extended48, Full, Low16, Low32, Low48, Suppressed};
-        const FORMS: [Option<IpForm>; 8] = [
-            Some(Suppressed),
-            Some(Low16),
-            Some(Low32),
-            Some(Extended48),
-            Some(Low48),
-            None,
-            Some(Full),
-            None,
-        ];
-        FORMS[header as usize >> 5]
+        Some(match header >> 5 {
+            0 => Self::Suppressed,
+            1 => Self::Low16,
+            2 => Self::Low32,
+            3 => Self::Extended48,
+            4 => Self::Low48,
+            6 => Self::Full,
+            _ => return None,
+        })
     }
 
+    /// A table and not a match, because kernels are built without jump tables.
     #[inline]
     #[allow(clippy::indexing_slicing, reason = "three bits index eight entries")]
     const fn mask(self) -> u64 {

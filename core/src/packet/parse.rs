@@ -160,7 +160,7 @@ impl Parser {
         let [header, second, third, ..] = *window;
         if header & 1 == 0 {
             if header > 2 {
-                Some((Frequent::Tnt(Tnt::from_payload(u64::from(header >> 1))), 1))
+                Some((Frequent::Tnt(Tnt::from_short(header)), 1))
             } else if header == 0 {
                 Some((Frequent::Pad, 1))
             } else {

@@ -21,6 +21,21 @@ impl Tnt {
         Self((payload << 1 | 1) << (payload | 1).leading_zeros())
     }
 
+    /// Reads a short TNT packet. A table is quicker than a search for the highest bit.
+    #[inline(always)]
+    #[allow(clippy::indexing_slicing, reason = "seven bits index 128 entries")]
+    pub(super) const fn from_short(packet: u8) -> Self {
+        const TOP_BYTES: [u8; 128] = {
+            let (mut table, mut payload) = ([0; 128], 0);
+            while payload < table.len() {
+                table[payload] = (Tnt::from_payload(payload as u64).0 >> 56) as u8;
+                payload += 1;
+            }
+            table
+        };
+        Self((TOP_BYTES[packet as usize >> 1] as u64) << 56)
+    }
+
     /// The payload of a packet with these outcomes.
     pub const fn payload(self) -> u64 {
         (self.0 >> 1 | 1 << 63) >> self.0.trailing_zeros()

@@ -1,6 +1,6 @@
 //! The branches that were taken.
 
-use super::{Entry, Instructions};
+use super::{Entry, Executed, Instructions};
 use crate::buffer::Trace;
 use crate::flow::{self, Block, Decoder, Instruction};
 use crate::image::Code;
@@ -29,28 +29,29 @@ impl Branch {
         block: &Block,
         mut instructions: flow::Instructions<'_>,
     ) -> impl Iterator<Item = Self> {
-        core::iter::from_fn(move || {
-            let instruction = instructions.next()?;
-            Some(Self::of(&instruction, block, instructions.is_empty()))
-        })
-        .flatten()
+        core::iter::from_fn(move || Executed::next_of(block, &mut instructions))
+            .filter_map(Self::of)
     }
 
-    #[inline]
-    fn of(instruction: &Instruction, block: &Block, ends_block: bool) -> Option<Self> {
+    #[inline(always)]
+    fn of(Executed { instruction, block, ends_block }: Executed) -> Option<Self> {
         let (taken, to) = if ends_block {
             (block.taken, block.next)
         } else {
             (instruction.class.is_branch(), instruction.target)
         };
-        let Block { speculative, inferred, .. } = *block;
-        taken.then_some(Self {
-            from: instruction.ip,
-            to,
-            class: instruction.class,
-            speculative,
-            inferred,
-        })
+        let Block { speculative, inferred, .. } = block;
+        let Instruction { ip: from, class, .. } = instruction;
+        taken.then_some(Self { from, to, class, speculative, inferred })
+    }
+}
+
+#[inline(always)]
+fn keep_branch(entry: Entry<Executed>) -> Option<Entry<Branch>> {
+    match entry {
+        Entry::Flow(ran) => Branch::of(ran).map(Entry::Flow),
+        Entry::Event(event) => Some(Entry::Event(event)),
+        Entry::Gap(gap) => Some(Entry::Gap(gap)),
     }
 }
 
@@ -60,7 +61,7 @@ pub struct Branches<'d, 'a, T, C>(Instructions<'d, 'a, T, C>);
 
 impl<'d, 'a, T: Trace, C: Code> Branches<'d, 'a, T, C> {
     /// The branches from the decoder's next block on.
-    pub const fn new(decoder: &'d mut Decoder<'a, T, C>) -> Self {
+    pub fn new(decoder: &'d mut Decoder<'a, T, C>) -> Self {
         Self(Instructions::new(decoder))
     }
 
@@ -75,12 +76,11 @@ impl<T: Trace, C: Code> Iterator for Branches<'_, '_, T, C> {
 
     #[inline]
     fn next(&mut self) -> Option<Entry<Branch>> {
-        self.0.find_map(|entry| match entry {
-            Entry::Flow(ran) => {
-                Branch::of(&ran.instruction, &ran.block, ran.ends_block).map(Entry::Flow)
-            }
-            Entry::Event(event) => Some(Entry::Event(event)),
-            Entry::Gap(gap) => Some(Entry::Gap(gap)),
-        })
+        self.0.find_map(keep_branch)
+    }
+
+    #[inline]
+    fn fold<B, F: FnMut(B, Entry<Branch>) -> B>(self, start: B, step: F) -> B {
+        self.0.filter_map(keep_branch).fold(start, step)
     }
 }

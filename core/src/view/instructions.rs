@@ -1,8 +1,10 @@
 //! Every instruction.
 
+use core::iter::from_fn;
+
 use super::Entry;
 use crate::buffer::Trace;
-use crate::flow::{Block, Bookmark, Decoder, Instruction, Item};
+use crate::flow::{self, Block, Bookmark, Decoder, Instruction, Item};
 use crate::image::Code;
 
 /// An instruction, and the block that it ran in.
@@ -17,20 +19,29 @@ pub struct Executed {
     pub ends_block: bool,
 }
 
+impl Executed {
+    #[inline(always)]
+    pub(super) fn next_of(block: &Block, rest: &mut flow::Instructions<'_>) -> Option<Self> {
+        let instruction = rest.next()?;
+        Some(Self { instruction, block: *block, ends_block: rest.is_empty() })
+    }
+}
+
 /// Iterates over a decoder's instructions.
 ///
-/// A [`Sink`](crate::flow::Sink) gets the same, faster, from each block's
-/// [`Detail`](crate::flow::Detail).
+/// `for_each` and `fold` are several times as fast as a `for` loop, and as fast as a
+/// [`Sink`](flow::Sink) that reads each block's [`Detail`](flow::Detail).
 #[derive(Debug)]
 pub struct Instructions<'d, 'a, T, C> {
     decoder: &'d mut Decoder<'a, T, C>,
-    block: Option<(Block, Bookmark)>,
+    /// The place in the decoder's last block.
+    mark: Bookmark,
 }
 
 impl<'d, 'a, T: Trace, C: Code> Instructions<'d, 'a, T, C> {
     /// The instructions from the decoder's next block on.
-    pub const fn new(decoder: &'d mut Decoder<'a, T, C>) -> Self {
-        Self { decoder, block: None }
+    pub fn new(decoder: &'d mut Decoder<'a, T, C>) -> Self {
+        Self { decoder, mark: Bookmark::default() }
     }
 
     /// The decoder, for the time and the address space of the last instruction.
@@ -42,19 +53,33 @@ impl<'d, 'a, T: Trace, C: Code> Instructions<'d, 'a, T, C> {
 impl<T: Trace, C: Code> Iterator for Instructions<'_, '_, T, C> {
     type Item = Entry<Executed>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Entry<Executed>> {
-        let (block, mut rest) = match self.block {
-            Some((block, mark)) => (block, self.decoder.detail().instructions.resume(mark)),
-            None => match self.decoder.next()? {
-                Item::Block(block) => (block, self.decoder.detail().instructions),
+        let mut rest = if self.mark.is_at_end() {
+            match self.decoder.next()? {
+                Item::Block(_) => self.decoder.detail().instructions,
                 Item::Event(event) => return Some(Entry::Event(event)),
                 Item::Gap(gap) => return Some(Entry::Gap(gap)),
-            },
+            }
+        } else {
+            self.decoder.detail().instructions.resume(self.mark)
         };
-        let instruction = rest.next()?;
-        let ends_block = rest.is_empty();
-        self.block = (!ends_block).then(|| (block, rest.bookmark()));
-        Some(Entry::Flow(Executed { instruction, block, ends_block }))
+        let ran = Executed::next_of(self.decoder.block(), &mut rest);
+        self.mark = rest.bookmark();
+        ran.map(Entry::Flow)
+    }
+
+    #[inline]
+    fn fold<B, F: FnMut(B, Entry<Executed>) -> B>(self, start: B, mut step: F) -> B {
+        let mut with = |value, item, mut rest: flow::Instructions<'_>| match item {
+            Item::Block(block) => from_fn(|| Executed::next_of(&block, &mut rest))
+                .map(Entry::Flow)
+                .fold(value, &mut step),
+            Item::Event(event) => step(value, Entry::Event(event)),
+            Item::Gap(gap) => step(value, Entry::Gap(gap)),
+        };
+        let unread = self.decoder.detail().instructions.resume(self.mark);
+        let start = with(start, Item::Block(*self.decoder.block()), unread);
+        self.decoder.fold_items(start, with)
     }
 }

@@ -7,7 +7,7 @@ pub use ptrail::packet::{self, Ip, IpForm, Packet, Packet::*};
 
 use ptrail::buffer::Trace;
 use ptrail::image::Code;
-use ptrail::view::{Entry, Instructions};
+use ptrail::view::{Entry, Executed, Instructions};
 
 pub const NOP: u8 = 0x90;
 pub const RET: u8 = 0xc3;
@@ -52,15 +52,21 @@ pub struct History {
 
 impl History {
     pub fn of(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Self {
+        Self::pulling(usize::MAX, decoder)
+    }
+
+    /// Pulls some entries one by one, and folds the rest.
+    fn pulling(pulls: usize, decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Self {
         let mut history = Self::default();
-        for entry in Instructions::new(decoder) {
-            match entry {
-                Entry::Flow(ran) if ran.block.inferred => history.inferred.push(ran.instruction.ip),
-                Entry::Flow(ran) => history.proven.push(ran.instruction.ip),
-                Entry::Event(event) => history.events.push(event),
-                Entry::Gap(gap) => history.gaps.push(gap),
-            }
-        }
+        let mut note = |entry: Entry<Executed>| match entry {
+            Entry::Flow(ran) if ran.block.inferred => history.inferred.push(ran.instruction.ip),
+            Entry::Flow(ran) => history.proven.push(ran.instruction.ip),
+            Entry::Event(event) => history.events.push(event),
+            Entry::Gap(gap) => history.gaps.push(gap),
+        };
+        let mut instructions = Instructions::new(decoder);
+        instructions.by_ref().take(pulls).for_each(&mut note);
+        instructions.for_each(note);
         history
     }
 
@@ -88,9 +94,9 @@ pub fn decode_with(config: &Config, trace: impl Trace + Clone, sections: &[Secti
         let code = Sections::new(sections);
         let mut decoder = Decoder::init(&mut arena, config, trace.clone(), code).unwrap();
         let cold = History::of(&mut decoder);
-        for _ in 0..2 {
+        for pulls in [0, 2, 3, usize::MAX] {
             decoder.rewind();
-            assert_eq!(History::of(&mut decoder), cold);
+            assert_eq!(History::pulling(pulls, &mut decoder), cold);
         }
         cold
     });

@@ -158,6 +158,7 @@ const ROWS: &[Row] = &[
     ("blocks, 64 KiB arena", Peer::ColdBlocks, cold!(ours::pushed_blocks, 64 << 10)),
     ("blocks, smallest arena", Peer::ColdBlocks, cold!(ours::pushed_blocks, MIN_ARENA)),
     ("instructions, pushed", Peer::Instructions, cold!(ours::pushed_instructions, ARENA)),
+    ("instructions, for_each", Peer::Instructions, cold!(ours::folded_instructions, ARENA)),
     ("instructions, pulled", Peer::Instructions, cold!(ours::pulled_instructions, ARENA)),
     ("packets", Peer::Packets, packets),
 ];

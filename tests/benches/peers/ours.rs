@@ -7,9 +7,20 @@ use ptrail::Budget;
 use ptrail::buffer::Trace;
 use ptrail::flow::{Block, Config, Decoder, Detail, Gap, Item, Progress, Sink};
 use ptrail::image::{Code, Sections};
-use ptrail::view::{Entry, Instructions};
+use ptrail::view::{Entry, Executed, Instructions};
 
 use crate::Tally;
+
+impl Tally {
+    #[inline]
+    fn add_proven(&mut self, entry: &Entry<Executed>) {
+        if let Entry::Flow(ran) = entry
+            && !ran.block.inferred
+        {
+            self.add(ran.instruction.ip, 1);
+        }
+    }
+}
 
 struct EveryBlock(Tally);
 
@@ -78,14 +89,17 @@ pub fn pulled_blocks(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Tally 
 }
 
 #[inline(never)]
+pub fn folded_instructions(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Tally {
+    let mut tally = Tally::default();
+    Instructions::new(decoder).for_each(|entry| tally.add_proven(&entry));
+    tally
+}
+
+#[inline(never)]
 pub fn pulled_instructions(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Tally {
     let mut tally = Tally::default();
     for entry in Instructions::new(decoder) {
-        if let Entry::Flow(ran) = entry
-            && !ran.block.inferred
-        {
-            tally.add(ran.instruction.ip, 1);
-        }
+        tally.add_proven(&entry);
     }
     tally
 }
