@@ -155,7 +155,7 @@ impl Engine {
                 }
                 node.return_to = self.cache.insert(instruction.end(), node.context);
             }
-            self.cache.push_step(instruction.record());
+            self.cache.push_step(&instruction);
             (node.count, node.last, node.class) = (node.count + 1, last, instruction.class);
             ip = instruction.successor();
             let goes_on = match instruction.class {

@@ -260,15 +260,17 @@ impl Cache {
         self.steps_end
     }
 
-    /// Appends the first `size` bytes of a record. There must be room for all of it.
+    /// Appends a step. There must be room for the longest.
     #[inline]
-    pub fn push_step(&mut self, (record, size): ([u8; LONGEST_STEP], usize)) {
+    pub fn push_step(&mut self, instruction: &Instruction) {
         debug_assert!((self.nodes_start - self.steps_end) as usize >= LONGEST_STEP);
         // SAFETY: the caller has seen to the room.
         unsafe {
-            self.base.add(self.steps_end as usize).cast::<[u8; LONGEST_STEP]>().write(record)
-        };
-        self.steps_end += size as u32;
+            let step = self.base.add(self.steps_end as usize);
+            step.write(instruction.header());
+            step.add(1).cast::<u64>().write_unaligned(instruction.target.unwrap_or(0).to_le());
+        }
+        self.steps_end += if instruction.target.is_some() { LONGEST_STEP as u32 } else { 1 };
     }
 
     /// The first `count` instructions of the steps at `offset`, which began at `ip`.

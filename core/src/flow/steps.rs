@@ -41,12 +41,10 @@ impl Instruction {
         matches!(self.class, Class::Call | Class::IndirectCall) && self.target != Some(self.end())
     }
 
-    /// Its record, and how much of that is used.
+    /// The first byte of its step.
     #[inline]
-    pub(super) fn record(&self) -> ([u8; LONGEST_STEP], usize) {
-        let [a, b, c, d, e, f, g, h] = self.target.unwrap_or(0).to_le_bytes();
-        let size = if self.target.is_some() { LONGEST_STEP } else { 1 };
-        ([(self.class as u8) << 4 | self.length, a, b, c, d, e, f, g, h], size)
+    pub(super) const fn header(&self) -> u8 {
+        (self.class as u8) << 4 | self.length
     }
 }
 

@@ -74,6 +74,8 @@ pub struct Sections<'a> {
     sections: &'a [Section<'a>],
     ordered: bool,
     same_everywhere: bool,
+    /// In an ordered list, the section of the last read.
+    recent: usize,
 }
 
 impl<'a> Sections<'a> {
@@ -83,18 +85,20 @@ impl<'a> Sections<'a> {
             first.address <= second.address && first.from(second.address).is_none()
         });
         let same_everywhere = sections.iter().all(|section| section.scope.is_all());
-        Self { sections, ordered, same_everywhere }
+        Self { sections, ordered, same_everywhere, recent: 0 }
     }
 
     /// The contiguous code at `address`, which is empty if there is none.
     pub fn bytes(&self, space: &AddressSpace, address: u64) -> &'a [u8] {
-        let mut candidates = self.sections;
         if self.ordered {
-            let after = candidates.partition_point(|section| section.address <= address);
-            candidates = candidates.get(after.saturating_sub(1)..after).unwrap_or_default();
+            let section = self.sections.get(self.bisect(address));
+            return section
+                .filter(|it| it.scope.contains(space))
+                .and_then(|it| it.from(address))
+                .unwrap_or_default();
         }
         // Where a section names this very CR3, others in its page are other PAE processes.
-        let exact = candidates.iter().any(|section| {
+        let exact = self.sections.iter().any(|section| {
             let scope = &section.scope;
             !scope.cr3.is_empty()
                 && scope.contains_exactly(space)
@@ -108,7 +112,7 @@ impl<'a> Sections<'a> {
             }
         };
         let mut until_overlay = u64::MAX;
-        for section in candidates.iter().rev().filter(is_mapped) {
+        for section in self.sections.iter().rev().filter(is_mapped) {
             if let Some(bytes) = section.from(address) {
                 let visible = usize::try_from(until_overlay).unwrap_or(usize::MAX);
                 return bytes.get(..visible).unwrap_or(bytes);
@@ -119,10 +123,21 @@ impl<'a> Sections<'a> {
         }
         &[]
     }
+
+    /// In an ordered list, the only section that can have `address`.
+    fn bisect(&self, address: u64) -> usize {
+        if self.sections.get(self.recent).is_some_and(|section| section.from(address).is_some()) {
+            return self.recent;
+        }
+        self.sections.partition_point(|section| section.address <= address).saturating_sub(1)
+    }
 }
 
 impl Code for Sections<'_> {
     fn read(&mut self, space: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+        if self.ordered {
+            self.recent = self.bisect(address);
+        }
         crate::copy_prefix(buffer, self.bytes(space, address))
     }
 
