@@ -8,8 +8,11 @@ use ptrail::flow::{self, Block, Detail, Gap, Reason, Sink};
 use ptrail::image::Section;
 use ptrail::packet;
 
-use crate::recording::{Mapping, Recording, Stream};
+use crate::recording::{Code, Mapping, Recording, Stream, StreamTrace};
 use crate::{Error, Result};
+
+/// The core's decoder, over a stream and the code of a recording.
+pub type Decoder<'a> = flow::Decoder<'a, StreamTrace<'a>, Code<'a>>;
 
 /// Decodes the streams of a recording, and keeps track of whether that gave anything.
 #[derive(Debug)]
@@ -32,15 +35,33 @@ impl<'a> Decoding<'a> {
         Self { recording, sections: recording.image.sections(), outcome: Outcome::default() }
     }
 
+    /// What is being decoded.
+    pub const fn recording(&self) -> &'a Recording {
+        self.recording
+    }
+
     /// Delivers the flow of `stream` to `sink`, up to the end or until the sink breaks.
     pub fn run(&mut self, stream: &Stream, sink: &mut impl Sink) {
+        let mut outcome = std::mem::take(&mut self.outcome);
+        self.with_decoder(stream, &stream.config, |decoder| {
+            decoder.run(&mut Watch { sink, outcome: &mut outcome }, &mut Budget::unlimited());
+        });
+        self.outcome = outcome;
+    }
+
+    /// Lends a new decoder of `stream` to one of the core's views.
+    pub fn with_decoder<T>(
+        &self,
+        stream: &Stream,
+        config: &flow::Config,
+        view: impl FnOnce(&mut Decoder<'_>) -> T,
+    ) -> T {
         // The cache's index is cleared at the start, so a short trace is faster with a small one.
         let blocks = stream.held().clamp(1 << 12, 1 << 19);
         let mut arena = Box::new_uninit_slice(flow::arena_size(blocks));
         let code = self.recording.image.code(&self.sections, stream.pid);
-        flow::Decoder::init(&mut arena, &stream.config, stream.trace(), code)
-            .expect("`arena_size` gives no less than the minimum")
-            .run(&mut Watch { sink, outcome: &mut self.outcome }, &mut Budget::unlimited());
+        let decoder = flow::Decoder::init(&mut arena, config, stream.trace(), code);
+        view(&mut decoder.expect("`arena_size` gives no less than the minimum"))
     }
 
     /// Decodes `stream` just far enough for the [`verdict`](Self::verdict).
@@ -86,6 +107,13 @@ pub fn dumped_code(recording: &Recording) -> Vec<Mapping> {
     let mut decoding = Decoding::new(recording);
     recording.streams.iter().for_each(|stream| decoding.run(stream, &mut ToTheEnd));
     code.used()
+}
+
+/// Succeeds if any stream proves an instruction, and otherwise gives the likeliest cause.
+pub fn require_flow(recording: &Recording) -> Result {
+    let mut decoding = Decoding::new(recording);
+    recording.streams.iter().for_each(|stream| decoding.probe(stream));
+    decoding.verdict()
 }
 
 /// The packets of `stream`.

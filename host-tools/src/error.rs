@@ -6,10 +6,10 @@ use std::process::ExitCode;
 
 use ptrail::flow::Gap;
 
-use crate::output::{describe, printable};
+use crate::output::printable;
 
 /// The result of anything that a command does.
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Why a command failed.
 #[derive(Debug, thiserror::Error)]
@@ -34,7 +34,7 @@ pub enum Error {
     )]
     NoCode(u64),
     /// No instruction was decoded, and this was the first gap.
-    #[error("nothing was decoded: {}", describe::message(.0))]
+    #[error("nothing was decoded: {0}")]
     OnlyGaps(Gap),
     /// The trace is sound, but no packet in it proves that an instruction ran.
     #[error("nothing was decoded: no packet in the trace proves that an instruction ran")]

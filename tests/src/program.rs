@@ -25,8 +25,13 @@ impl Program {
 
     /// Links statically where that can be done: the dynamic loader takes seconds to step through.
     pub fn with_libc(source: &str) -> Self {
+        Self::with_libc_and(source, &[])
+    }
+
+    /// The same, with more flags.
+    pub fn with_libc_and(source: &str, flags: &[&str]) -> Self {
         let archive = Command::new("cc").arg("-print-file-name=libc.a").output().unwrap().stdout;
         let linking = if archive.starts_with(b"/") { "-static" } else { "-no-pie" };
-        Self::build(source, &["-pthread", linking])
+        Self::build(source, &[&["-pthread", linking], flags].concat())
     }
 }

@@ -29,6 +29,8 @@ pub enum Fault {
     },
     /// The output went to the trace transport and not to memory.
     Transport,
+    /// A capture lacks these bytes: a limit left them out, or their records were lost.
+    NotCaptured,
 }
 
 /// What is wrong with a ToPA entry.
@@ -70,6 +72,7 @@ impl fmt::Display for Fault {
                 write!(f, "output base {base:#x} and mask {mask:#x} name no valid buffer")
             }
             Self::Transport => f.write_str("the trace went to the trace transport, not to memory"),
+            Self::NotCaptured => f.write_str("the capture lacks this part of the trace"),
         }
     }
 }

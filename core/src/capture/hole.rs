@@ -9,6 +9,9 @@ use crate::buffer::{Fault, Flaw};
 /// The cause of a hole with the first of [`FLAWS`]. The others follow.
 const FIRST_FLAW: u8 = 16;
 
+/// In place of the address of unreadable memory, this says that an earlier capture lacked the trace.
+const NO_ADDRESS: u64 = u64::MAX;
+
 static FLAWS: [Flaw; 11] = [
     Flaw::Unreadable,
     Flaw::Null,
@@ -44,6 +47,7 @@ impl Hole {
         #[allow(unreachable_patterns, reason = "the format is frozen, and `Fault` is not")]
         let (cause, address, detail) = match fault {
             Fault::Unreadable { address } => (0, address, 0),
+            Fault::NotCaptured => (0, NO_ADDRESS, 0),
             Fault::Registers { base, mask } => (1, base, mask),
             Fault::Transport => (2, 0, 0),
             Fault::Entry { table, index, flaw } => {
@@ -62,6 +66,7 @@ impl Hole {
             (1, _) => Fault::Registers { base: address, mask: detail },
             (2, _) => Fault::Transport,
             (_, Some(&flaw)) => Fault::Entry { table: address, index: detail, flaw },
+            _ if address == NO_ADDRESS => Fault::NotCaptured,
             _ => Fault::Unreadable { address },
         }
     }

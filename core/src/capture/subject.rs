@@ -1,6 +1,6 @@
 //! The code that an export decodes against, and how its records are made.
 
-use super::{CELL, Cell, Code, Error, Records, Symbol};
+use super::{CELL, Cell, Code, Error, Patch, Records, Symbol};
 use crate::cpu::AddressSpace;
 use crate::image::{self, Travel};
 
@@ -44,7 +44,7 @@ impl Symbols for &[Symbol<'_>] {
 
 /// Code as it is in memory, with its symbols.
 ///
-/// If the code [travels](image::Code::travel), write its [`Patch`](super::Patch)es before the export.
+/// If it is under a [patch log](image::PatchLog::over), the patches to the code that ran are stored too.
 #[derive(Clone, Copy, Debug)]
 pub struct Live<C, S> {
     code: C,
@@ -63,6 +63,22 @@ impl<C: image::Code, S: Symbols> Live<C, S> {
     pub const fn shared_from(mut self, address: u64) -> Self {
         self.shared_from = Some(address);
         self
+    }
+
+    #[inline(never)]
+    fn write_patches(&self, cell: &Cell<'_>, records: &mut Records<'_>) -> Result<(), Error> {
+        let (space, first) = (cell.space(), cell.address());
+        for patch in (0..usize::MAX).map_while(|index| self.code.patch(&space, index)) {
+            let image::Patch { time, address, .. } = *patch;
+            let (old, new) = (patch.before(), patch.after());
+            // One that straddles two cells is written with each, which does no harm.
+            if address.wrapping_sub(first) < CELL as u64
+                || first.wrapping_sub(address) < new.len() as u64
+            {
+                records.write(&Patch { scope: cell.scope(), time, address, old, new })?;
+            }
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -127,10 +143,16 @@ impl<C: image::Code, S> image::Code for Live<C, S> {
     fn travel(&mut self, time: u64) -> Travel {
         self.code.travel(time)
     }
+
+    fn patch(&self, space: &AddressSpace, index: usize) -> Option<&image::Patch> {
+        self.code.patch(space, index)
+    }
 }
 
 impl<C: image::Code, S: Symbols> Subject for Live<C, S> {
     fn describe(&mut self, cell: &Cell<'_>, records: &mut Records<'_>) -> Result<(), Error> {
+        // A limit must not leave code without its patches.
+        self.write_patches(cell, records)?;
         self.write_code(cell, records)?;
         self.write_symbols(cell, records)
     }

@@ -28,6 +28,13 @@ pub trait Code {
         let _ = time;
         Travel::Arrived(0..u64::MAX)
     }
+
+    /// For code that travels by patches: the one with this `index` of those that hold in `space`.
+    /// An export stores them with the code.
+    fn patch(&self, space: &AddressSpace, index: usize) -> Option<&Patch> {
+        let _ = (space, index);
+        None
+    }
 }
 
 /// The code at `address`, as far as there is any and `buffer` has room.
@@ -71,6 +78,10 @@ impl<C: Code + ?Sized> Code for &mut C {
 
     fn travel(&mut self, time: u64) -> Travel {
         (**self).travel(time)
+    }
+
+    fn patch(&self, space: &AddressSpace, index: usize) -> Option<&Patch> {
+        (**self).patch(space, index)
     }
 }
 

@@ -92,7 +92,11 @@ impl<'a, C> Patched<'a, C> {
         Self { code, patches, applied: patches[0].len() + patches[1].len(), scope: Scope::ALL }
     }
 
-    fn patch(&self, index: usize) -> Option<&'a Patch> {
+    const fn count(&self) -> usize {
+        self.patches[0].len() + self.patches[1].len()
+    }
+
+    fn nth(&self, index: usize) -> Option<&'a Patch> {
         let [older, newer] = self.patches;
         older.get(index).or_else(|| newer.get(index.wrapping_sub(older.len())))
     }
@@ -105,10 +109,9 @@ impl<C: Code> Code for Patched<'_, C> {
             return count;
         }
         let code = buffer.get_mut(..count).unwrap_or_default();
-        let total = self.patches[0].len() + self.patches[1].len();
         // Those to come are undone from the newest back, and then those in force are done in order.
-        for index in (self.applied..total).rev().chain(0..self.applied) {
-            if let Some(patch) = self.patch(index) {
+        for index in (self.applied..self.count()).rev().chain(0..self.applied) {
+            if let Some(patch) = self.nth(index) {
                 let bytes = if index < self.applied { patch.after() } else { patch.before() };
                 patch.overlay(bytes, address, code);
             }
@@ -121,7 +124,7 @@ impl<C: Code> Code for Patched<'_, C> {
     }
 
     fn travel(&mut self, time: u64) -> Travel {
-        let (last, next) = (self.patch(self.applied.wrapping_sub(1)), self.patch(self.applied));
+        let (last, next) = (self.nth(self.applied.wrapping_sub(1)), self.nth(self.applied));
         let changed = if let Some(patch) = last.filter(|patch| patch.time > time) {
             self.applied -= 1;
             patch
@@ -137,6 +140,11 @@ impl<C: Code> Code for Patched<'_, C> {
         };
         let last_byte = changed.address.saturating_add(changed.length.saturating_sub(1).into());
         Travel::Changed(changed.address..=last_byte)
+    }
+
+    fn patch(&self, space: &AddressSpace, index: usize) -> Option<&Patch> {
+        let own = if self.scope.contains(space) { self.count() } else { 0 };
+        index.checked_sub(own).map_or_else(|| self.nth(index), |rest| self.code.patch(space, rest))
     }
 }
 

@@ -37,7 +37,7 @@ mod write;
 pub use capture::{Capture, Traced};
 pub use console::{Dump, Log};
 pub use file::write_whole;
-pub use pieces::{NOT_CAPTURED, Pieces};
+pub use pieces::Pieces;
 pub use read::{LARGEST_STREAM, Loaded, Loss};
 pub use replay::{Observer, replay};
 pub use timeline::{Moment, Timeline};

@@ -6,10 +6,6 @@ use std::task::Poll;
 
 use ptrail::buffer::{Ending, Fault, Stall, Trace};
 
-/// The fault of trace that a capture does not have: it was left out, or its record is lost. No
-/// trace memory is at this address.
-pub const NOT_CAPTURED: Fault = Fault::Unreadable { address: u64::MAX };
-
 #[derive(Clone, Debug)]
 struct Piece<'a> {
     offsets: Range<u64>,
@@ -115,13 +111,13 @@ impl<'a> Pieces<'a> {
     pub(crate) fn only(&self, kept: &[Range<u64>]) -> Pieces<'static> {
         let mut copy = Pieces { pieces: Vec::new(), ..*self };
         for (offsets, bytes) in kept.iter().flat_map(|offsets| self.within(offsets.clone())) {
-            copy.skip_to(offsets.start, NOT_CAPTURED);
+            copy.skip_to(offsets.start, Fault::NotCaptured);
             match bytes {
                 Ok(bytes) => copy.append(bytes),
                 Err(fault) => copy.skip_to(offsets.end, fault),
             }
         }
-        copy.skip_to(self.end(), NOT_CAPTURED);
+        copy.skip_to(self.end(), Fault::NotCaptured);
         copy
     }
 

@@ -8,7 +8,7 @@ use ptrail::buffer::Fault;
 use ptrail::capture::{Damage, Digest, OpenError, Reader, Record, Stream};
 use ptrail::cpu::SavedState;
 
-use crate::{Capture, NOT_CAPTURED, Pieces, Traced};
+use crate::{Capture, Pieces, Traced};
 
 /// The largest stream that is read: twice what the walk of a ToPA chain covers.
 pub const LARGEST_STREAM: u64 = 32 << 30;
@@ -50,7 +50,7 @@ impl fmt::Display for Loss {
 /// A capture as it was read.
 #[derive(Clone, Debug, Default)]
 pub struct Loaded<'a> {
-    /// What it holds. Trace that it lacks is a hole with the fault [`NOT_CAPTURED`].
+    /// What it holds. Trace that it lacks is a hole with the fault [`Fault::NotCaptured`].
     pub capture: Capture<'a>,
     /// The digests, in order of stream and offset. Those of a stream do not overlap.
     pub digests: Vec<Digest>,
@@ -181,13 +181,13 @@ impl<'a> Loaded<'a> {
                 self.losses.push(Loss::Malformed(number));
                 continue;
             }
-            trace.skip_to(offsets.start, NOT_CAPTURED);
+            trace.skip_to(offsets.start, Fault::NotCaptured);
             match bytes {
                 Ok(bytes) => trace.append(bytes),
                 Err(fault) => trace.skip_to(offsets.end, fault),
             }
         }
-        trace.skip_to(stream.size, NOT_CAPTURED);
+        trace.skip_to(stream.size, Fault::NotCaptured);
         self.capture.streams.push(Traced { stream, state: gathered.state, trace });
 
         let mut reached = 0;

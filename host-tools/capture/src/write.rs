@@ -7,6 +7,7 @@ use std::path::Path;
 
 use embedded_io_adapters::std::FromStd;
 use ptrail::Budget;
+use ptrail::buffer::Fault;
 use ptrail::capture::{
     CELL, Cell, Code, Error, Exporter, Fields, Format, Kept, Options, Patch, Records, Registers,
     Scope, Subject, Writer,
@@ -16,7 +17,7 @@ use ptrail::image::{self, Travel};
 
 use crate::index::{Index, last_of};
 use crate::timeline::{overlap, rank};
-use crate::{Capture, Moment, NOT_CAPTURED, Timeline, write_whole};
+use crate::{Capture, Moment, Timeline, write_whole};
 
 /// The exporter's arena. A quarter of it remembers some 70,000 pages of code.
 const ARENA: usize = 16 << 20;
@@ -51,7 +52,7 @@ impl Capture<'_> {
         for (done, traced) in self.streams.iter().enumerate() {
             let share = writer.room() / (self.streams.len() - done) as u64;
             let mut trace = traced.trace.borrowed();
-            if trace.iter().any(|(_, bytes)| bytes == Err(NOT_CAPTURED)) {
+            if trace.iter().any(|(_, bytes)| bytes == Err(Fault::NotCaptured)) {
                 writer.mark_limited();
             }
             let mut export = exporter.export(&traced.stream, &mut trace, share);

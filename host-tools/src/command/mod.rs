@@ -1,6 +1,8 @@
 //! The commands. Each has a module with its arguments and a `run` that writes to an [`Output`].
 
 pub mod branches;
+pub mod calls;
+pub mod crash;
 pub mod export;
 pub mod flow;
 pub mod info;
@@ -9,6 +11,7 @@ pub mod packets;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod record;
 pub mod stats;
+pub mod tail;
 pub mod verify;
 
 use std::io;
@@ -21,6 +24,8 @@ use crate::output::Output;
 
 const EXAMPLES: &str = "\
 Examples:
+  ptrail tail crash.ptrail                    how each CPU or thread got to the crash
+  ptrail calls crash.ptrail                   the calls and returns, indented
   ptrail insns trace.pt --elf ./program       every instruction, with symbols
   ptrail branches trace.pt --elf ./program    only the branches that were taken
   ptrail stats trace.pt --elf ./program       how much ran, and what is missing
@@ -36,6 +41,8 @@ could be, and 2 for wrong usage.";
 #[command(name = "ptrail", bin_name = "ptrail", version, after_help = EXAMPLES)]
 #[allow(missing_docs, reason = "each command's arguments carry its help")]
 pub enum Command {
+    Tail(tail::Tail),
+    Calls(calls::Calls),
     Insns(insns::Insns),
     Branches(branches::Branches),
     Stats(stats::Stats),
@@ -51,6 +58,8 @@ impl Command {
     /// Runs the command. What it wrote is delivered even if it fails.
     pub fn run(&self, mut out: Output<'_>) -> Result {
         let result = match self {
+            Self::Tail(command) => command.run(&mut out),
+            Self::Calls(command) => command.run(&mut out),
             Self::Insns(command) => command.run(&mut out),
             Self::Branches(command) => command.run(&mut out),
             Self::Stats(command) => command.run(&mut out),

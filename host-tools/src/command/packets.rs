@@ -51,7 +51,7 @@ fn list(stream: &Stream, printer: &mut dyn PacketPrinter, out: &mut Output) -> C
                 out,
                 offset,
                 "error",
-                &[("message", Value::Text(&describe::message(error)))],
+                &[("message", Value::Text(&error.to_string()))],
             ),
         }
         last_ip = match packet {

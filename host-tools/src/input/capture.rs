@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use ptrail::buffer::Fault;
 use ptrail::capture::{self, Cause, Format, MAGIC};
-use ptrail_capture::{Loaded, Log, Loss, NOT_CAPTURED, Timeline, Traced};
+use ptrail_capture::{Loaded, Log, Loss, Timeline, Traced};
 
 use crate::output::printable;
 use crate::recording::{Bytes, Module, Reason, Recording, Source, Stream, Symbol};
@@ -175,7 +176,7 @@ pub fn read(found: Found) -> Recording {
                  begins and ends is unknown"
             ));
         }
-        let lacking = trace.iter().filter(|(_, bytes)| *bytes == Err(NOT_CAPTURED));
+        let lacking = trace.iter().filter(|(_, bytes)| *bytes == Err(Fault::NotCaptured));
         let lacking: u64 = lacking.map(|(offsets, _)| offsets.end - offsets.start).sum();
         if lacking > 0 {
             notes.push(format!(

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
+use super::symbol_map::SymbolMap;
 use super::values::number;
 use super::{Files, elf};
 use crate::Error;
@@ -25,6 +26,10 @@ pub struct CodeFlags {
     #[arg(long, value_name = "FILE[:OFFSET:SIZE]@ADDRESS")]
     #[arg(value_parser = OsStringValueParser::new().try_map(CodeFile::parse))]
     pub code: Vec<CodeFile>,
+    /// Names from System.map or kallsyms, for a kernel that KASLR moved up by SHIFT
+    #[arg(long, value_name = "FILE[+SHIFT]")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(SymbolMap::parse))]
+    pub symbols: Vec<SymbolMap>,
 }
 
 impl CodeFlags {
@@ -32,6 +37,7 @@ impl CodeFlags {
     pub fn apply(&self, recording: &mut Recording, files: &mut Files) -> crate::Result {
         for file in &self.elf {
             for elf in file.load(&recording.image.modules, files)? {
+                recording.binaries.push(elf.binary(&file.path));
                 recording.image.mappings.extend(elf.mappings);
                 recording.symbols.extend(elf.symbols);
             }
@@ -39,7 +45,7 @@ impl CodeFlags {
         for file in &self.code {
             recording.image.mappings.push(file.load(files)?);
         }
-        Ok(())
+        self.symbols.iter().try_for_each(|map| map.apply(recording, files))
     }
 }
 
@@ -107,7 +113,7 @@ impl CodeFile {
 }
 
 /// Splits at the last `separator`, an ASCII character, if a digit follows it.
-fn split_number(text: &OsStr, separator: u8) -> Option<(&OsStr, &str)> {
+pub(super) fn split_number(text: &OsStr, separator: u8) -> Option<(&OsStr, &str)> {
     let bytes = text.as_encoded_bytes();
     let (head, tail) = bytes.split_at(bytes.iter().rposition(|&byte| byte == separator)?);
     let tail = str::from_utf8(tail).ok()?.get(1..)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use object::{Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use object::{SectionKind, SymbolKind};
 
-use crate::recording::{Bytes, Mapping, Module, Symbol};
+use crate::recording::{Binary, Bytes, Mapping, Module, Symbol};
 
 const PAGE: u64 = 4096;
 
@@ -18,6 +18,24 @@ pub struct Elf {
     pub symbols: Vec<Symbol>,
     /// The module that said where it was loaded.
     pub module: Option<Module>,
+    /// How far above its linked addresses that is.
+    pub shift: u64,
+}
+
+impl Elf {
+    /// Where to find its source lines, if it was read from `path`.
+    pub fn binary(&self, path: &Path) -> Binary {
+        let code = self.mappings.iter().map(|mapping| {
+            mapping.address..mapping.address.saturating_add(mapping.bytes.len() as u64)
+        });
+        let code = code.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
+        Binary { path: path.into(), code, shift: self.shift, module: self.module.clone() }
+    }
+}
+
+/// The build id, if `bytes` are an ELF file that has one.
+pub fn build_id(bytes: &[u8]) -> Option<&[u8]> {
+    object::File::parse(bytes).ok()?.build_id().ok()?
 }
 
 /// Why an ELF file is of no use.
@@ -100,7 +118,7 @@ pub fn read(bytes: &Bytes, base: Option<u64>) -> Result<Elf, ElfError> {
     }
     let symbols = file.dynamic_symbols().chain(file.symbols());
     let symbols = symbols.filter_map(|symbol| code_symbol(&file, &symbol, shift)).collect();
-    Ok(Elf { mappings, symbols, module: None })
+    Ok(Elf { mappings, symbols, module: None, shift })
 }
 
 fn code_symbol(file: &object::File, symbol: &object::Symbol, shift: u64) -> Option<Symbol> {

@@ -8,9 +8,11 @@ mod code;
 pub mod dump;
 pub mod elf;
 mod files;
+mod named;
 mod raw;
 mod selection;
 mod setup;
+mod symbol_map;
 pub mod values;
 
 use std::path::{Path, PathBuf};
@@ -52,9 +54,16 @@ impl Input {
         Ok(recording)
     }
 
+    /// As [`open`](Self::open), with names and source lines from the binaries that the input names.
+    pub fn open_with_binaries(&self, out: &mut Output) -> Result<Recording> {
+        let mut recording = self.open(out)?;
+        named::add_named_binaries(&mut recording);
+        Ok(recording)
+    }
+
     /// Whether no flag changes what the input holds.
     pub fn is_plain(&self) -> bool {
-        (self.code.elf.is_empty() && self.code.code.is_empty())
+        (self.code.elf.is_empty() && self.code.code.is_empty() && self.code.symbols.is_empty())
             && (self.selection == Default::default() && self.setup == Default::default())
     }
 

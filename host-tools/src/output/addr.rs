@@ -4,7 +4,7 @@ use ptrail::event::Event;
 use ptrail::flow::{Block, Detail, Gap};
 use ptrail::view::Branch;
 
-use super::{Append, Output, Printer, describe};
+use super::{Append, Output, Printer};
 use crate::recording::Source;
 
 /// Prints addresses. All else that must be said goes to the notes.
@@ -40,6 +40,6 @@ impl Printer for Addr {
     fn event(&mut self, _: &mut Output, _: &Event) {}
 
     fn gap(&mut self, out: &mut Output, gap: &Gap) {
-        out.note(format_args!("gap: {}", describe::message(gap)));
+        out.note(format_args!("gap: {gap}"));
     }
 }

@@ -140,10 +140,7 @@ impl Printer for Json<'_> {
     fn gap(&mut self, out: &mut Output, gap: &Gap) {
         let line = begin(&mut out.buffer, "gap");
         describe::reason(&gap.reason, |name, fields| {
-            members(
-                line,
-                &[("reason", Text(name)), ("message", Text(&describe::message(gap.reason)))],
-            );
+            members(line, &[("reason", Text(name)), ("message", Text(&gap.reason.to_string()))]);
             members(line, fields);
         });
         let ip = describe::address(gap.ip);

@@ -44,14 +44,18 @@ impl<'a> Listing<'a> {
 
     /// Turns to the code and the symbols of a block of the process `pid`.
     pub fn enter(&mut self, pid: Option<u32>, detail: &Detail<'_>) {
+        self.turn_to(pid, detail.space, detail.time);
+    }
+
+    /// Turns to the code and the symbols of `space` in the process `pid` at the TSC `time`.
+    pub fn turn_to(&mut self, pid: Option<u32>, space: &AddressSpace, time: Option<u64>) {
         if std::mem::replace(&mut self.pid, pid) != pid {
             self.code = self.recording.image.code(self.sections, pid);
         }
-        let time = detail.time.unwrap_or(u64::MAX);
+        let time = time.unwrap_or(u64::MAX);
         while let Travel::Changed(_) = self.code.travel(time) {}
-        self.setting =
-            self.settings.of((pid, self.code.canonical(detail.space), self.code.epoch()));
-        self.symbols = self.symbols.at(pid, detail.space, time);
+        self.setting = self.settings.of((pid, self.code.canonical(space), self.code.epoch()));
+        self.symbols = self.symbols.at(pid, space, time);
     }
 
     /// The instruction in Intel syntax, or as bytes if iced-x86 does not know it.
@@ -63,8 +67,19 @@ impl<'a> Listing<'a> {
             let bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:#04x}")).collect();
             return format!("db {}", bytes.join(", "));
         }
+        self.format(&decoded)
+    }
+
+    /// The instruction at `ip` in Intel syntax, if there is one that iced-x86 knows.
+    pub fn disassemble_at(&mut self, ip: u64, space: &AddressSpace, mode: Mode) -> Option<String> {
+        let bytes = instruction_bytes(&mut self.code, space, ip);
+        let decoded = Decoder::with_ip(mode.bits(), &bytes, ip, DecoderOptions::NONE).decode();
+        (!decoded.is_invalid()).then(|| self.format(&decoded))
+    }
+
+    fn format(&mut self, instruction: &iced_x86::Instruction) -> String {
         let mut text = String::new();
-        self.formatter.get_or_insert_with(formatter).format(&decoded, &mut text);
+        self.formatter.get_or_insert_with(formatter).format(instruction, &mut text);
         text
     }
 }

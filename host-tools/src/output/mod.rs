@@ -4,9 +4,11 @@
 //! a field and nothing of what there is to show.
 
 mod addr;
+mod annotation;
 pub mod describe;
 mod json;
 mod listing;
+mod source;
 mod text;
 mod writer;
 
@@ -15,6 +17,7 @@ use ptrail::flow::{Block, Detail, Gap};
 use ptrail::view::Branch;
 
 pub use addr::Addr;
+pub use annotation::{Annotation, ColorFlag};
 pub use json::Json;
 pub use listing::Listing;
 pub use text::Text;
@@ -93,12 +96,14 @@ impl ReportFormat {
     }
 }
 
-/// `text` with escapes in place of the characters that would steer a terminal, break a line or
-/// reorder it.
+/// `text` with escapes in place of the characters that would steer a terminal, break a line,
+/// reorder it, or be refused by XML.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+        {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);

@@ -163,10 +163,7 @@ impl Printer for Text<'_> {
     }
 
     fn gap(&mut self, out: &mut Output, gap: &Gap) {
-        begin(&mut out.buffer, self.timestamps, gap.time)
-            .text("[gap: ")
-            .text(&describe::message(gap))
-            .text("]\n");
+        begin(&mut out.buffer, self.timestamps, gap.time).text("[gap: ").display(gap).text("]\n");
     }
 }
 

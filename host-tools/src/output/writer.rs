@@ -4,6 +4,8 @@ use std::fmt;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 
+use ptrail::view::{Report, Subject};
+
 use crate::{Error, Result};
 
 /// How much is gathered for one write: what a pipe holds.
@@ -34,6 +36,15 @@ impl<'a> Output<'a> {
             self.flush();
         }
         if self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    /// Writes one of the core's reports.
+    pub fn report(&mut self, report: &Report<'_, impl Subject>) {
+        // The only error is the failure to write, which is kept.
+        let _ = report.lines(&mut |line| {
+            self.buffer.display(line).push(b'\n');
+            self.spill().continue_value().ok_or(fmt::Error)
+        });
     }
 
     /// Writes a line to the notes, after the results so far.

@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use object::Object;
 use procfs_core::FromRead;
 use procfs_core::process::{MMapPath, MemoryMap, MemoryMaps};
 
@@ -109,12 +108,11 @@ impl Module {
             head.pathname == map.pathname && head.offset == 0 && head.address <= map.address
         });
         let elf = head.and_then(|head| elf::read(&content, Some(head.address.0)).ok());
-        let build_id = object::File::parse(&content[..]).and_then(|file| file.build_id());
         Some(Self {
             addresses: addresses(map),
             file_offset: map.offset,
             path,
-            build_id: build_id.ok().flatten().unwrap_or_default().to_vec(),
+            build_id: elf::build_id(&content).unwrap_or_default().to_vec(),
             symbols: elf.map(|elf| elf.symbols).unwrap_or_default(),
             from,
             until: None,

@@ -1,13 +1,15 @@
 //! What was recorded, whatever the format that it came in.
 
+mod binary;
 mod image;
 mod stream;
 mod symbols;
 
+pub use binary::Binary;
 pub use bytes::Bytes;
 pub use image::{Code, Image, Mapping, Module, instruction_bytes};
 pub use stream::{Source, Stream, StreamTrace};
-pub use symbols::{Location, Names, Symbol, Symbols};
+pub use symbols::{Location, Names, Symbol, Symbols, shown_name};
 
 use crate::input::capture::Found;
 
@@ -20,6 +22,8 @@ pub struct Recording {
     pub image: Image,
     /// The names of the code.
     pub symbols: Symbols,
+    /// The files that may have its source lines. A later one overlays an earlier one.
+    pub binaries: Vec<Binary>,
     /// Why it was made, if the input says.
     pub reason: Option<Reason>,
     /// What its user should know before trusting it.

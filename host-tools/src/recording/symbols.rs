@@ -58,9 +58,13 @@ impl Symbol {
 
     /// The name, demangled and free of control characters.
     pub fn name(&self) -> &str {
-        self.name
-            .get_or_init(|| printable(demangle(&self.raw_name).as_ref().unwrap_or(&self.raw_name)))
+        self.name.get_or_init(|| shown_name(&self.raw_name))
     }
+}
+
+/// A function's name from an input file, demangled and free of control characters.
+pub fn shown_name(raw: &str) -> String {
+    printable(demangle(raw).as_deref().unwrap_or(raw))
 }
 
 fn demangle(name: &str) -> Option<String> {
@@ -104,6 +108,12 @@ impl Symbols {
     /// All of them, whatever their process and time.
     pub const fn anywhere(&self) -> Names<'_> {
         Names { symbols: self, setting: None }
+    }
+
+    /// Adds symbols that give way to those at the same address.
+    pub fn underlay(&mut self, symbols: Vec<Symbol>) {
+        let preferred = std::mem::replace(&mut self.0, symbols);
+        self.extend(preferred);
     }
 
     /// All of them.

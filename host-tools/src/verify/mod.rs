@@ -6,9 +6,10 @@ mod steps;
 use std::ops::{ControlFlow, Range};
 
 use ptrail::Budget;
+use ptrail::buffer::Fault;
 use ptrail::capture::{Digest, Format};
 use ptrail::packet::{self, SyncTo};
-use ptrail_capture::{Loaded, NOT_CAPTURED, Observer, Timeline, Traced, replay};
+use ptrail_capture::{Loaded, Observer, Timeline, Traced, replay};
 
 use crate::input::capture::{Found, format_name, name};
 use steps::Steps;
@@ -114,7 +115,7 @@ fn needs_digest(traced: &Traced<'_>, offsets: Range<u64>) -> bool {
     let mut packets = packet::Decoder::new(traced.trace.borrowed(), Default::default());
     let psb = Budget::finish(|budget| packets.sync(SyncTo::Next, budget));
     psb.is_some_and(|psb| psb < offsets.end)
-        || traced.trace.within(offsets).any(|(_, bytes)| bytes == Err(NOT_CAPTURED))
+        || traced.trace.within(offsets).any(|(_, bytes)| bytes == Err(Fault::NotCaptured))
 }
 
 /// How the flow of a stretch differs from the target's, if it does.

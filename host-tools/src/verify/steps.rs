@@ -12,7 +12,6 @@ use ptrail::packet::SyncTo;
 use ptrail_capture::{Moment, Observer, Pieces, Traced};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::output::describe;
 use crate::recording::instruction_bytes;
 
 /// How many calls a return is compared with. The processor keeps 64, and those that this check
@@ -208,7 +207,7 @@ impl Observer for Steps<'_> {
         if let Some(step) = &mut self.failure {
             *step = format!("in the stretch at offset {:#x}, {step}", expected.start);
         } else if let Some(mut difference) = super::difference(expected, found) {
-            let gap = self.stretch.first_gap.map(describe::message);
+            let gap = self.stretch.first_gap.map(|gap| gap.to_string());
             difference.extend(gap.map(|gap| format!("; its first gap: {gap}")));
             self.failure = Some(difference);
         }

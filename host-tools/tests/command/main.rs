@@ -2,6 +2,8 @@
 
 mod capture;
 mod corpus;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod deaths;
 mod dump;
 mod elf;
 mod failures;

@@ -52,6 +52,8 @@ pub struct Step<'a> {
     pub stack: &'a Stack<'a>,
     /// The TSC.
     pub time: Option<u64>,
+    /// How many instructions have run.
+    pub instructions: u64,
     /// The address space.
     pub space: &'a AddressSpace,
 }
@@ -98,6 +100,7 @@ pub struct Calls<'a> {
     /// Recent call targets, by a hash of their address.
     functions: [u64; KNOWN_FUNCTIONS],
     time: Option<u64>,
+    instructions: u64,
     mode: Mode,
     end: Option<u64>,
     ended: bool,
@@ -113,6 +116,7 @@ impl<'a> Calls<'a> {
             transit: Transit::NONE,
             functions: [u64::MAX; KNOWN_FUNCTIONS],
             time: None,
+            instructions: 0,
             mode: Mode::Bits64,
             end: fault_offset,
             ended: false,
@@ -122,6 +126,11 @@ impl<'a> Calls<'a> {
     /// The stack as it is now.
     pub const fn stack(&self) -> &Stack<'a> {
         &self.stack
+    }
+
+    /// How many instructions have run.
+    pub const fn instructions(&self) -> u64 {
+        self.instructions
     }
 
     /// Follows the decoder from where it stands to the end, and tells `observe` of each change.

@@ -37,8 +37,12 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
         loop {
             let mut rest = self.decoder.detail().instructions.resume(mark);
             let Some(instruction) = rest.next() else { break };
+            let is_last = rest.is_empty();
             mark = rest.bookmark();
-            match rest.is_empty() {
+            // A function's first instruction counts after its entry, and its return before its end.
+            let returns = matches!(instruction.class, Class::Return | Class::FarReturn);
+            self.count(returns);
+            match is_last {
                 true if block.taken => self.branch(&instruction, block.next),
                 false if instruction.class.is_branch() => {
                     self.branch(&instruction, instruction.target);
@@ -46,7 +50,12 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
                 _ if self.calls.transit.in_retpoline => {}
                 _ => self.settle(),
             }
+            self.count(!returns);
         }
+    }
+
+    fn count(&mut self, now: bool) {
+        self.calls.instructions = self.calls.instructions.wrapping_add(now.into());
     }
 
     pub fn event(&mut self, event: &Event) {
@@ -283,8 +292,8 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
     }
 
     fn tell(&mut self, change: Change<'_>) {
-        let Calls { stack, time, .. } = &*self.calls;
-        (self.observe)(&Step { change, stack, time: *time, space: &stack.space });
+        let Calls { ref stack, time, instructions, .. } = *self.calls;
+        (self.observe)(&Step { change, stack, time, instructions, space: &stack.space });
     }
 
     fn probe(&mut self) -> Probe<'_, C> {

@@ -27,6 +27,17 @@ pub enum Role {
 /// `()` adds nothing, and a closure like [`symbol`](Self::symbol) adds names. Control characters in
 /// anything but [`paint`](Self::paint) are replaced, so that a name cannot drive the terminal.
 pub trait Annotate {
+    /// Says that the next lines are about this `time`, and in a timeline about this `cpu`. It matters
+    /// where code or names have changed.
+    fn turn_to(&self, cpu: Option<u32>, time: Option<u64>) {
+        let _ = (cpu, time);
+    }
+
+    /// What a timeline calls its lanes, before their numbers.
+    fn lane(&self) -> &str {
+        "cpu"
+    }
+
     /// Writes the name of `address`, such as `do_exit+0x1c`, if it has one.
     fn symbol(&self, out: &mut dyn Write, space: &AddressSpace, address: u64) -> fmt::Result {
         let _ = (out, space, address);

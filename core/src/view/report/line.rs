@@ -139,7 +139,8 @@ impl Line<'_> {
     }
 
     fn cpu(&self, pen: &mut Pen<'_, '_>, cpu: u32, unordered: bool) -> Result {
-        pen.decimal(if unordered { "~cpu" } else { " cpu" }, cpu.into())?;
+        pen.text(if unordered { "~" } else { " " })?;
+        pen.decimal(self.annotate.lane(), cpu.into())?;
         pen.spaces(1 + CPU_WIDTH.saturating_sub(digits(cpu.into())))
     }
 }

@@ -128,6 +128,7 @@ impl Subject for &Tail<'_> {
         let mut line = Line { content: Content::TailHeading(self), annotate, end };
         emit(&line)?;
         for (index, record) in records.iter().enumerate() {
+            annotate.turn_to(None, record.time);
             line.content =
                 Content::Record { record, is_fault: found && index + 1 == records.len() };
             emit(&line)?;
@@ -152,6 +153,7 @@ impl Subject for RefCell<Timeline<'_, &[Record]>> {
             emit(&line(Content::Reach { cpu: lane.cpu, time: lane.reach }))?;
         }
         while let Some(moment) = timeline.next_moment() {
+            annotate.turn_to(Some(moment.cpu), moment.record.time);
             let line = Line { content: Content::Moment(&moment), annotate, end };
             emit(&line)?;
             notes(&line, moment.record, emit)?;
@@ -174,6 +176,7 @@ impl Subject for &Stack<'_> {
 
 impl Subject for (&Step<'_>, Option<u64>) {
     fn lines(&self, annotate: &dyn Annotate, emit: &mut Emit<'_>) -> fmt::Result {
+        annotate.turn_to(None, self.0.time);
         emit(&Line { content: Content::Step(self.0), annotate, end: self.1 })
     }
 }

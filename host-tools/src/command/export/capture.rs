@@ -32,9 +32,7 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
         }
         capture = loaded.capture;
     } else {
-        let mut decoding = decode::Decoding::new(recording);
-        recording.streams.iter().for_each(|stream| decoding.probe(stream));
-        decoding.verdict()?;
+        decode::require_flow(recording)?;
     }
     capture.streams.retain(|traced| command.input.selection.includes(source(&traced.stream)));
     capture.code.extend(dumped.iter().flat_map(code));

@@ -5,10 +5,10 @@
 mod events;
 mod packets;
 
+use ptrail::buffer::Fault;
 use ptrail::event;
 use ptrail::flow::Reason;
 use ptrail::x86::Class;
-use ptrail_capture::NOT_CAPTURED;
 
 pub use events::event;
 pub use packets::packet;
@@ -67,11 +67,6 @@ pub const fn class(class: Class) -> &'static str {
     }
 }
 
-/// The text of a gap or an error. The core has no words for a hole that is a capture's own.
-pub fn message(what: impl ToString) -> String {
-    what.to_string().replace(&NOT_CAPTURED.to_string(), "the capture lacks this part of the trace")
-}
-
 /// Describes the reason for a gap.
 pub fn reason<R>(reason: &Reason, show: impl FnOnce(&'static str, &[Field<'_>]) -> R) -> R {
     use ptrail::packet::Error::{Buffer, NoSync, Overwritten};
@@ -79,7 +74,9 @@ pub fn reason<R>(reason: &Reason, show: impl FnOnce(&'static str, &[Field<'_>]) 
         Reason::Overflow { resume } => show("overflow", &[("resume", address(resume))]),
         Reason::Trace(event::Error::Packet(NoSync)) => show("no_sync", &[]),
         Reason::Trace(event::Error::Packet(Overwritten)) => show("overwritten", &[]),
-        Reason::Trace(event::Error::Packet(Buffer(NOT_CAPTURED))) => show("not_captured", &[]),
+        Reason::Trace(event::Error::Packet(Buffer(Fault::NotCaptured))) => {
+            show("not_captured", &[])
+        }
         Reason::Trace(event::Error::Packet(Buffer(_))) => show("unreadable_trace", &[]),
         Reason::Trace(_) => show("damaged_trace", &[]),
         Reason::OutputStopped => show("output_stopped", &[]),

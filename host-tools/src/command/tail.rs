@@ -1,0 +1,196 @@
+//! `ptrail tail`.
+
+use clap::builder::RangedU64ValueParser;
+use ptrail::Budget;
+use ptrail::packet::Packet;
+use ptrail::view::{self, Annotate, Lane, Record, Report, Role, Site, TailOptions, Timeline, What};
+
+use super::crash::{self, FaultFlags};
+use crate::Result;
+use crate::decode::{self, Decoding};
+use crate::input::Input;
+use crate::input::values::number;
+use crate::output::{Annotation, Append, ColorFlag, Output};
+use crate::recording::{Recording, Stream};
+
+/// The most entries of one stream, which take 144 MB.
+const MOST_ENTRIES: u64 = 1_000_000;
+
+/// Within so many packets a trace that has MTC packets shows one.
+const PACKETS_TO_AN_MTC: usize = 1 << 16;
+
+const EXAMPLES: &str = "\
+Examples:
+  ptrail tail crash.ptrail
+  ptrail tail serial.log --symbols System.map+0x1e000000 -n 100
+  ptrail tail serial.log --elf vmlinux --merge
+  ptrail tail trace.pt --elf ./program --unit instructions --fault 0x401136";
+
+/// Show the last things that each CPU or thread did
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Tail {
+    /// How many entries of each CPU or thread
+    #[arg(short = 'n', long, value_name = "N", default_value = "16")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_ENTRIES))]
+    entries: usize,
+    /// What an entry is [default: branches, or the trail if there is no code]
+    #[arg(long)]
+    unit: Option<Unit>,
+    /// Show each round of a loop, and not one round with a count
+    #[arg(long)]
+    no_fold: bool,
+    /// Show all CPUs or threads in one timeline, with no folding
+    #[arg(long)]
+    merge: bool,
+    /// How much of the end of each trace to search
+    #[arg(long, value_name = "BYTES", default_value = "0x400000", value_parser = number::<u64>)]
+    search: u64,
+    #[command(flatten)]
+    color: ColorFlag,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    fault: FaultFlags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Unit {
+    /// Taken branches
+    Branches,
+    /// Runs of instructions
+    Blocks,
+    /// Instructions, with their text
+    Instructions,
+    /// Branches, and the addresses in the packets wherever code is missing
+    Trail,
+}
+
+impl From<Unit> for view::Unit {
+    fn from(unit: Unit) -> Self {
+        match unit {
+            Unit::Branches => Self::Branches,
+            Unit::Blocks => Self::Blocks,
+            Unit::Instructions => Self::Instructions,
+            Unit::Trail => Self::Trail,
+        }
+    }
+}
+
+impl Tail {
+    /// Runs the command.
+    pub fn run(&self, out: &mut Output) -> Result {
+        let recording = self.input.open_with_binaries(out)?;
+        let unit = self.choose_unit(&recording, out)?;
+        let (decoding, sections) = (Decoding::new(&recording), recording.image.sections());
+        let annotation = Annotation::new(&recording, &sections, self.color.is_on());
+
+        let streams = crash::crashed_first(&recording);
+        let mut storage: Vec<_> = streams.iter().map(|_| Vec::new()).collect();
+        let find = |(stream, storage)| self.find(&decoding, stream, unit, storage);
+        let tails = streams.iter().copied().zip(&mut storage).map(find);
+        let mut tails: Vec<_> = streams.iter().copied().zip(tails).collect();
+        if recording.reason.as_ref().is_none_or(|reason| reason.source.is_none()) {
+            tails.sort_by_key(|(_, tail)| tail.fault_offset().is_none());
+        }
+
+        if let Some(reason) = &recording.reason {
+            out.buffer.text(&annotation.painted(Role::Alarm, &reason.text)).text("\n");
+        }
+        if let Some((stream, tail)) = tails.first().filter(|(_, it)| it.fault_offset().is_some()) {
+            annotation.enter(stream);
+            summarise(out, &annotation, tail.records());
+        }
+        if self.merge {
+            merge(out, &annotation, &decoding, &tails);
+            return Ok(());
+        }
+        for (stream, tail) in &tails {
+            crash::begin(out, &annotation, &recording, stream);
+            out.report(&Report::tail(tail, &annotation));
+        }
+        Ok(())
+    }
+
+    /// The unit that was asked for, or else the best that the code allows.
+    fn choose_unit(&self, recording: &Recording, out: &mut Output) -> Result<view::Unit> {
+        match (decode::require_flow(recording), self.unit) {
+            (Ok(()), unit) => Ok(unit.unwrap_or(Unit::Branches).into()),
+            (Err(crate::Error::NoCode(_)), None | Some(Unit::Trail)) => {
+                out.note(format_args!(
+                    "there is no code for this trace, so these are only the addresses in its \
+                     packets; supply it with --elf FILE[@BASE] or --code FILE@ADDRESS"
+                ));
+                Ok(view::Unit::Trail)
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    fn find<'s>(
+        &self,
+        decoding: &Decoding<'_>,
+        stream: &Stream,
+        unit: view::Unit,
+        storage: &'s mut Vec<Record>,
+    ) -> view::Tail<'s> {
+        let options = TailOptions {
+            unit,
+            fold: !self.no_fold && !self.merge,
+            fault: self.fault.address(decoding.recording(), stream),
+            limit: self.search,
+            ..TailOptions::DEFAULT
+        };
+        storage.resize(self.entries, Record::BLANK);
+        let (mut tail, mut config) = (view::Tail::new(storage, &options), stream.config);
+        unit.adapt(&mut config);
+        decoding.with_decoder(stream, &config, |decoder| _ = tail.finish(decoder));
+        tail
+    }
+}
+
+/// Names the last code that ran before a fault, so that the top of a long report has the answer.
+fn summarise(out: &mut Output, annotation: &Annotation, records: &[Record]) {
+    let last = records.iter().rev().find_map(|record| {
+        let ip = match record.what {
+            What::Interrupt { site: Site::NoCode, .. } => return None,
+            What::Interrupt { at, .. } | What::Seen(at) => Some(at),
+            What::Branch(branch) => Some(branch.from),
+            What::Block(block) => Some(block.last_ip),
+            What::Instruction { instruction, .. } => Some(instruction.ip),
+            // What ran before a gap is not what ran last.
+            What::Gap(_) => None,
+            _ => return None,
+        };
+        Some(ip.map(|ip| (record, ip)))
+    });
+    let Some((Record { space, time, .. }, ip)) = last.flatten() else { return };
+    annotation.turn_to(None, *time);
+    let Some(location) = annotation.locate(space, ip) else { return };
+    out.buffer.text("last in ").text(&annotation.painted(Role::Symbol, location)).text("\n");
+    for line in annotation.source(space, ip) {
+        out.buffer.text("  ").text(&annotation.painted(Role::Aside, line)).text("\n");
+    }
+}
+
+fn merge(
+    out: &mut Output,
+    annotation: &Annotation,
+    decoding: &Decoding<'_>,
+    tails: &[(&Stream, view::Tail<'_>)],
+) {
+    let lanes = tails.iter().map(|(stream, tail)| {
+        let reach = decoding.with_decoder(stream, &stream.config, |decoder| {
+            Budget::finish(|budget| view::reach(decoder, budget))
+        });
+        Lane::new(Annotation::lane_of(stream), tail.records(), reach)
+    });
+    let resolutions = tails.iter().map(|(stream, _)| {
+        let mut packets = decode::packets(stream).take(PACKETS_TO_AN_MTC);
+        let has_mtc = packets.any(|at| matches!(at.packet, Ok(Packet::Mtc { .. })));
+        view::resolution(&stream.config.events.clock, has_mtc)
+    });
+    let mut lanes: Vec<_> = lanes.collect();
+    let timeline = Timeline::new(&mut lanes, resolutions.max().unwrap_or(u64::MAX));
+    out.report(&Report::timeline(timeline, annotation));
+}
