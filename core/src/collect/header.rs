@@ -3,8 +3,9 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
-use super::record::{self, Position, Setup, halves, join};
-use super::{HeaderError, Phase, Record};
+use super::record::{self, Position, halves, join};
+use super::{HeaderError, Label, Phase, Record};
+use crate::cpu::SavedState;
 
 /// One processor's recording, described in memory so that a dump or firmware can find it.
 ///
@@ -56,9 +57,11 @@ impl Header {
         self.0.iter().rev().flatten().for_each(|half| half.store(0, Release));
     }
 
-    pub(super) fn write_setup(&self, setup: &Setup) {
+    /// Kept apart, so that the words are off the stack again when tracing is switched on.
+    #[inline(never)]
+    pub(super) fn write_setup(&self, state: &SavedState, label: Label, cr4: u64) {
         self.clear();
-        self.write(0, setup);
+        self.write(0, &Record::encode(state, label, cr4));
     }
 
     pub(super) fn write_position(&self, position: Position) {

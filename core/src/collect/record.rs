@@ -10,7 +10,7 @@ pub(super) const MAGIC: [u64; 2] =
 const VERSION: u32 = 1;
 
 /// The words that are written once, at the start. The last is their checksum.
-pub(super) type Setup = [u64; 25];
+type Setup = [u64; 25];
 /// The words that are written at each pause or stop. The last is their checksum.
 pub(super) type Position = [u64; 6];
 
@@ -210,8 +210,12 @@ pub(super) fn set_position(state: &mut SavedState, [status, base, mask, cr3, tsc
 
 /// 64-bit FNV-1a of the words' bytes. It needs no table, and no dependency.
 fn checksum(words: impl Iterator<Item = u64>) -> u64 {
-    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    words.fold(0xcbf2_9ce4_8422_2325, |hash, word| word.to_le_bytes().into_iter().fold(hash, mix))
+    #[inline(never)]
+    fn mix(hash: u64, word: u64) -> u64 {
+        let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        word.to_le_bytes().into_iter().fold(hash, step)
+    }
+    words.fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
 pub(super) const fn halves(word: u64) -> [u32; 2] {

@@ -34,7 +34,7 @@ impl Header {
             ..processor.blank_state(registers)
         };
         state.set_output(output);
-        self.write_setup(&Record::encode(&state, label, registers.cr4()));
+        self.write_setup(&state, label, registers.cr4());
         self.switch_on(registers, &state, Phase::Idle);
         Ok(())
     }

@@ -16,6 +16,7 @@ measure() {
 measure blocks_in_place --max-size $((46 * 1024))
 measure blocks_windowed --max-size $((46 * 1024))
 measure tail
+measure collect
 
 # The report's call graph has no bound, so the program runs and measures its own stack.
 "$footprint" "$programs/report" >"$WORK/report" || true

@@ -4,6 +4,7 @@
 //! guest's side, and a README with the protocol.
 
 mod machine;
+mod truth;
 mod unit;
 mod vcpu;
 

@@ -1,7 +1,5 @@
 //! The tracing hardware of one vCPU: the registers, a tracer that obeys them, and the truth.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +11,7 @@ use ptrail_tracer::{Fate, Habit, Levels, PtTracer, Style, Timing, Tracer};
 
 use super::fail;
 use super::machine::Ram;
+use super::truth::Truth;
 use crate::observe::{Place, Run, Witness};
 
 /// Packets wait until there are this many bytes, as they do in the hardware's internal buffer.
@@ -27,12 +26,11 @@ pub struct Unit {
     pub ram: Ram,
     /// There is one for as long as packets are made.
     tracer: Option<PtTracer>,
-    truth: Option<BufWriter<File>>,
+    truth: Option<Truth>,
 }
 
 impl Unit {
-    pub fn new(truth: Option<File>) -> Self {
-        let truth = truth.map(|file| BufWriter::with_capacity(1 << 20, file));
+    pub fn new(truth: Option<Truth>) -> Self {
         Self { registers: Cpu::new(Spec::EMULATED), ram: Ram::DIRECT, tracer: None, truth }
     }
 
@@ -70,9 +68,7 @@ impl Unit {
     }
 
     pub fn flush_truth(&mut self) {
-        if let Some(Err(error)) = self.truth.as_mut().map(Write::flush) {
-            fail(&format!("cannot write the truth: {error}"));
-        }
+        self.truth.iter_mut().for_each(Truth::flush);
     }
 
     fn drain(&mut self) {
@@ -104,10 +100,8 @@ impl Witness for Unit {
     fn ran(&mut self, run: &Run, next: Place) {
         if let Some(truth) = &mut self.truth
             && self.tracer.as_ref().is_some_and(|tracer| tracer.fate() == Fate::Traced)
-            && let Err(error) =
-                (0..run.count).try_for_each(|index| writeln!(truth, "{:x}", run.address(index)))
         {
-            fail(&format!("cannot write the truth: {error}"));
+            (0..run.count).for_each(|index| truth.push(run.address(index)));
         }
         self.step(run.count, |tracer| {
             if let Some(last) = run.count.checked_sub(1).and_then(|index| run.instruction(index)) {

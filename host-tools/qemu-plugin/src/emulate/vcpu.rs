@@ -1,7 +1,6 @@
 //! One vCPU: its markers, its SVM guest, and its resets.
 
 use std::ffi::c_int;
-use std::fs::File;
 use std::path::PathBuf;
 
 use ptrail::buffer::ReadMemory;
@@ -12,6 +11,7 @@ use ptrail_emulated_pt::protocol::{CPUID, GIVE_TO_GUEST, MARKER, READ_MSR, WRITE
 
 use super::fail;
 use super::machine::Ram;
+use super::truth::Truth;
 use super::unit::Unit;
 use crate::observe::{Block, Observer, Place};
 use crate::qemu::Cpu;
@@ -33,11 +33,8 @@ impl Vcpu {
     pub fn new(number: u32, truth: Option<&PathBuf>) -> Self {
         // SAFETY: the target is x86-64, whose vCPUs last as long as the machine.
         let cpu = || unsafe { Cpu::new(number, true) }.expect("a vCPU that runs exists");
-        let truth = truth.map(|prefix| {
-            let path = prefix.with_added_extension(number.to_string());
-            File::create(&path)
-                .unwrap_or_else(|error| fail(&format!("cannot write {}: {error}", path.display())))
-        });
+        let truth =
+            truth.map(|prefix| Truth::create(prefix.with_added_extension(number.to_string())));
         Self { number, cpu: cpu(), observer: Observer::new(cpu(), Unit::new(truth)) }
     }
 
