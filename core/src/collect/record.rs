@@ -123,15 +123,20 @@ impl Record {
         } else if version != VERSION {
             return Err(HeaderError::Version(version));
         }
+        let phase = phase.ok_or(HeaderError::PositionDamaged { cpu })?;
+        let [status, output_base, output_mask_ptrs, cr3, tsc, _] = match phase.is_flushed() {
+            true => position(word).ok_or(HeaderError::PositionDamaged { cpu })?,
+            false => [0, word(5), word(6), word(21), word(22), 0],
+        };
         let [features, output] = halves(word(17));
         let [tsc_denominator, tsc_numerator] = halves(word(19));
         let [crystal_hz, model] = halves(word(20));
         let control = Control::from_bits_retain(word(4));
-        let mut state = SavedState {
+        let state = SavedState {
             control,
-            status: Status::empty(),
-            output_base: word(5),
-            output_mask_ptrs: word(6),
+            status: Status::from_bits_retain(status),
+            output_base,
+            output_mask_ptrs,
             first_table: if control.contains(Control::TOPA) { word(5) } else { 0 },
             cr3_match: word(7),
             address_ranges: [8, 10, 12, 14].map(|index| [word(index), word(index + 1)]),
@@ -152,14 +157,9 @@ impl Record {
                 model: (model >> 16) as u8,
                 stepping: (model >> 24) as u8,
             },
-            cr3: word(21),
-            tsc: word(22),
+            cr3,
+            tsc,
         };
-        let phase = phase.ok_or(HeaderError::PositionDamaged { cpu })?;
-        if phase.is_flushed() {
-            let position = position(word).ok_or(HeaderError::PositionDamaged { cpu })?;
-            set_position(&mut state, position);
-        }
         let label = Label { session: word(3), cr3: word(21), cpu };
         Ok(Self { state, label, cr4: word(23), phase })
     }
@@ -193,7 +193,7 @@ impl Record {
 /// position left from an earlier recording does not pass.
 pub(super) fn position(word: &dyn Fn(usize) -> u64) -> Option<Position> {
     let position = [word(25), word(26), word(27), word(28), word(29), word(30)];
-    (position == seal(word(24), position)).then_some(position)
+    (position[5] == seal(word(24), position)[5]).then_some(position)
 }
 
 /// `position` with its checksum.
@@ -201,11 +201,6 @@ pub(super) fn seal(setup_checksum: u64, mut position: Position) -> Position {
     let [fields @ .., sum] = &mut position;
     *sum = checksum([setup_checksum].iter().chain(&*fields).copied());
     position
-}
-
-pub(super) fn set_position(state: &mut SavedState, [status, base, mask, cr3, tsc, _]: Position) {
-    state.status = Status::from_bits_retain(status);
-    (state.output_base, state.output_mask_ptrs, state.cr3, state.tsc) = (base, mask, cr3, tsc);
 }
 
 /// 64-bit FNV-1a of the words' bytes. It needs no table, and no dependency.

@@ -6,7 +6,7 @@
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::fence;
 
-use super::record::{Position, set_position};
+use super::record::Position;
 use super::{Config, Error, Header, Label, Phase, Processor, Record, Registers, chain};
 use crate::buffer::ReadMemory;
 use crate::cpu::{Control, ControlField, Output, SavedState, Status, msr};
@@ -152,7 +152,7 @@ impl Record {
             return Ok(());
         }
         let processor = Processor::probe(registers)?;
-        let SavedState { control, first_table, output_base, cr3, tsc, .. } = self.state;
+        let SavedState { control, first_table, output_base, .. } = self.state;
         let base = processor.read_state(registers).output_base;
         let mut ours = base == output_base;
         if !ours && control.contains(Control::TOPA) {
@@ -161,8 +161,9 @@ impl Record {
                 chain::walk(&processor, first_table, memory, |table| ours |= table == base);
         }
         let position = if ours { flush(registers, control.bits()) } else { None };
-        set_position(&mut self.state, position.ok_or(Error::OtherRecording)?);
-        (self.state.cr3, self.state.tsc, self.phase) = (cr3, tsc, Phase::Stopped);
+        let [status, base, mask, ..] = position.ok_or(Error::OtherRecording)?;
+        (self.state.output_base, self.state.output_mask_ptrs) = (base, mask);
+        (self.state.status, self.phase) = (Status::from_bits_retain(status), Phase::Stopped);
         Ok(())
     }
 }
