@@ -234,7 +234,8 @@ impl Export<'_> {
         Poll::Ready(records.write(&stream).map(|()| Phase::Find))
     }
 
-    #[inline(never)]
+    /// Inlined, since the search for a PSB has the deepest calls of all.
+    #[inline(always)]
     fn find(&mut self) -> Poll<Phase> {
         let Some(last) = self.kept.from.checked_sub(1) else {
             return Poll::Ready(Phase::Done(Ok(())));

@@ -86,7 +86,8 @@ impl fmt::Display for Reason {
             Self::Mismatch { code, length, found } => {
                 f.write_str("the branch")?;
                 code.iter().take((*length).into()).try_for_each(|byte| write!(f, " {byte:02x}"))?;
-                return write!(f, " does not fit {found}");
+                f.write_str(" does not fit ")?;
+                return found.fmt(f);
             }
             Self::ReturnNotTaken => "a return is marked as not taken",
             Self::ReturnWithoutCall => "a compressed return has no known call",

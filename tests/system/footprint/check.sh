@@ -38,6 +38,25 @@ grep 'FAILED' "$WORK/export" | grep -v 'a stack with no bound' && over+=(export)
 "$footprint" "$programs/panics" >"$WORK/panics" && fail "a program that can panic passed"
 grep -q '^  FAILED: a panic path' "$WORK/panics" || fail "a panic path went unseen"
 
+source tests/system/c-library/build.bash
+build_c_library
+# link NAME FUNCTION...: a program of these functions of the C library, and what they need.
+link() {
+    ld -static --gc-sections -e "$2" -o "$programs/$1" $(printf -- '--require-defined=%s ' "${@:2}") "$LIBRARY"
+}
+link c_blocks ptrail_decode ptrail_decoder_{size,init,deinit}
+measure c_blocks --max-size $((46 * 1024)) --no-stack
+link c_library $(grep -oP '^[a-z].*\b\Kptrail_\w+(?=\()' core/ffi/include/ptrail.h)
+measure c_library --no-stack
+c_program stack
+"$WORK/stack" || over+=(c_stack)
+
+# The archive's other members are Rust's builtins.
+ar p "$LIBRARY" "$(ar t "$LIBRARY" | grep ^ptrail_ffi)" >"$WORK/library.o"
+needs=$(nm --undefined-only --just-symbols "$WORK/library.o")
+echo "The C library needs:" $needs
+grep -vxE 'mem(cpy|move|set|cmp)' <<<"$needs" && over+=(c_symbols)
+
 cargo_bare_metal thumbv7em-none-eabihf core build --quiet --release -p ptrail
 echo "The core builds for a 32-bit target."
 

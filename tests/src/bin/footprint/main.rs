@@ -23,6 +23,9 @@ struct Options {
     /// A function whose stack use is measured
     #[arg(long, default_value = "_start")]
     entry: Vec<String>,
+    /// Measure no stack, for a program whose calls through trait objects look like recursion
+    #[arg(long)]
+    no_stack: bool,
     /// The limit on code and constants, in bytes
     #[arg(long)]
     max_size: Option<u64>,
@@ -46,7 +49,7 @@ fn main() -> Result<ExitCode> {
     let largest = symbols.iter().take(25).map(|symbol| (symbol.size, symbol.name.as_str()));
     report.figure("code and constants", program.size, options.max_size, largest);
 
-    for entry in &options.entry {
+    for entry in options.entry.iter().filter(|_| !options.no_stack) {
         match stack::deepest_chain(&program, program.function_named(entry)?) {
             Ok(chain) => {
                 let what = format!("stack from {entry}");
