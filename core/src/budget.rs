@@ -5,7 +5,8 @@ use core::task::Poll;
 /// How much work a call may do before it returns and lets the caller decide.
 ///
 /// A unit is about the work of one byte of trace. A call that finds any budget left makes
-/// progress, and the result never depends on how the budget was sliced.
+/// progress, and the result never depends on how the budget was sliced. Growing the cache, or
+/// following a patch of the code, is one step that takes time in proportion to the arena in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Budget(pub u64);

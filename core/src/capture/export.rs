@@ -312,7 +312,7 @@ impl Export<'_> {
 
     fn take_trace(&mut self) {
         if let Some(decoder) = &mut self.decoder {
-            self.trace = decoder.append(Clipped::default());
+            self.trace = core::mem::take(&mut decoder.trace);
         }
     }
 }

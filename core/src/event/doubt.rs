@@ -33,6 +33,7 @@ impl Machine {
             | Packet::ModeTsx { .. }
                 if !overflow || skd010 => {}
             Packet::TipPge(_) | Packet::TraceStop => self.find_tracing_off(),
+            Packet::Ovf => self.give_up_doubt(),
             // APL11 adds a stray TIP.PGD. Under SKD010 it is real, and the FUP before it is missing.
             Packet::TipPgd(ip) if overflow => {
                 self.expand(ip);

@@ -98,6 +98,13 @@ impl Machine {
         self.forget();
     }
 
+    /// Notes that packets were skipped. Only the time is kept.
+    pub fn skip(&mut self) {
+        self.queue.clear();
+        self.clock.skip();
+        self.forget();
+    }
+
     /// Whether a TNT or TIP would be the next event and change nothing else here, so that the flow
     /// engine may take those packets itself.
     #[inline]
@@ -146,6 +153,8 @@ impl Machine {
             Reading::Normal => {}
             Reading::SteppedBack(from) => self.hold(Kind::ClockStep { from }, None, Place::Here),
             Reading::NoParameters => self.hold(Kind::ClockUnknown, None, Place::Here),
+            // Its TSC may have been dropped.
+            Reading::StrayTma if self.doubt == Doubt::Overflow => {}
             Reading::StrayTma => return Err(Refusal::Misplaced),
         }
         Ok(())

@@ -6,6 +6,7 @@ const CAPACITY: usize = 16;
 
 /// One packet adds at most this many events: the OVF that ends a full PSB+ does.
 const MOST_PER_PACKET: usize = 9;
+const MOST_OUTSIDE_PSB: usize = 5;
 
 /// A ring of events: first those that are ready, then those held back for a later packet.
 #[derive(Debug)]
@@ -60,6 +61,12 @@ impl Queue {
     #[inline]
     pub const fn len(&self) -> usize {
         self.len
+    }
+
+    /// The same for a packet outside a PSB+.
+    #[inline]
+    pub(super) const fn is_full(&self) -> bool {
+        self.len + MOST_OUTSIDE_PSB > CAPACITY
     }
 
     /// Adds an event, to be filled in, and holds it back.

@@ -3,7 +3,7 @@
 use core::task::Poll;
 
 use super::Config;
-use super::machine::Machine;
+use super::machine::{Machine, Wait};
 use crate::buffer::Trace;
 use crate::packet::{Halt, Miss, Reader, SyncTo};
 
@@ -34,7 +34,9 @@ impl Stream {
     pub fn read_past(&mut self, count: usize, segment: &[u8]) -> Result<(), Halt> {
         let mut packets = 0;
         while self.machine.queue.ready() <= count {
-            let crowded = self.machine.queue.is_crowded();
+            let (queue, in_psb) = (&self.machine.queue, self.machine.wait == Wait::PsbEnd);
+            // A doubt is given up as late as can be, and a look ahead well before that.
+            let crowded = if count > 0 || in_psb { queue.is_crowded() } else { queue.is_full() };
             packets += 1;
             if packets > PACKETS_PER_STEP || crowded && count > 0 {
                 return Err(Halt::Busy);

@@ -83,7 +83,7 @@ impl Engine {
             }
             _ if event.place == Place::Before => arrived,
             // With no PTWRITE ahead, it is a note that a tool has put into the trace.
-            Kind::Ptwrite { .. } if event.ip.is_none() => !self.lies_ahead(code, None),
+            Kind::Ptwrite { .. } if event.ip.is_none() => self.lies_ahead(code, None) != Some(true),
             Kind::Trigger(_) => self.count_off_trigger(),
             _ => false,
         }
@@ -105,7 +105,7 @@ impl Engine {
     #[cold]
     fn skip_to_abort(&mut self, code: &mut dyn Code) -> bool {
         let Some(ip) = self.event().ip else { return false };
-        let astray = self.walk.since_anchor == 0 && !self.lies_ahead(code, Some(ip));
+        let astray = self.walk.since_anchor == 0 && self.lies_ahead(code, Some(ip)) == Some(false);
         if astray {
             self.walk.jump(ip);
         }
@@ -126,27 +126,25 @@ impl Engine {
     }
 
     /// Whether the address `wanted`, or without one a PTWRITE, comes before the trace is needed.
+    /// `None` if code is missing on the way.
     #[cold]
-    fn lies_ahead(&mut self, code: &mut dyn Code, wanted: Option<u64>) -> bool {
+    fn lies_ahead(&mut self, code: &mut dyn Code, wanted: Option<u64>) -> Option<bool> {
         let start = self.walk.ip;
-        let mut found = false;
         let mut nodes = 0..LOOKAHEAD_NODES;
-        while !found
-            && nodes.next().is_some()
-            && let Ok(node) = self.fetch(code)
-        {
-            found = wanted.is_none() && node.class == Class::Ptwrite;
+        let answer = loop {
+            let Ok(node) = self.fetch(code) else { break None };
+            let mut found = wanted.is_none() && node.class == Class::Ptwrite;
             for instruction in self.cache.instructions_of(&node) {
                 found |=
                     !instruction.class.needs_trace() && wanted == Some(instruction.successor());
                 self.walk.jump(instruction.successor());
             }
-            if node.class.needs_trace() {
-                break;
+            if found || node.class.needs_trace() || nodes.next().is_none() {
+                break Some(found);
             }
-        }
+        };
         self.walk.jump(start);
-        found
+        answer
     }
 
     /// Runs the part of `node` that comes before the first event, if the event's place is in it and
@@ -217,7 +215,8 @@ impl Engine {
         use Class::{Call, FarCall, IndirectCall, Interrupt, MovCr3};
         let comes_back = matches!(class, Call | IndirectCall | FarCall | Interrupt | MovCr3);
         self.walk.resume_ip = comes_back.then_some(end);
-        self.walk.left_by_near_branch = class.is_branch() && !class.is_far();
+        self.walk.filtered |= class.is_branch() && !class.is_far();
+        self.walk.interrupted = false;
     }
 
     /// Makes all of `node` the block to deliver.

@@ -1,5 +1,7 @@
 //! Branches that need the trace: which packet is theirs, and where they lead.
 
+use core::ops::ControlFlow;
+
 use super::Reason;
 use super::cache::Node;
 use super::engine::{Engine, State};
@@ -22,46 +24,58 @@ impl Engine {
                 return self.compressed_return(node);
             }
         }
-        // Other events can come between a branch and its TIP, above all if that was deferred.
-        let mut index = 0;
-        loop {
-            let queue = &self.stream.machine.queue;
-            if index == queue.ready() {
-                if index > 0 && queue.is_crowded() && !ended {
-                    return self.deliver();
-                }
-                if ended {
-                    return self.target_lost(node, index);
-                }
-                self.walk.wants_event = true;
-                return Step::Nothing;
+        let event = self.stream.machine.queue.at(0);
+        let at_hand = self.stream.machine.queue.ready() > 0;
+        let index = match event.kind {
+            Kind::Tip | Kind::Disabled if at_hand => 0,
+            _ => match self.look_for_target(node, ended) {
+                ControlFlow::Continue(index) => index,
+                ControlFlow::Break(step) => return step,
+            },
+        };
+        match self.stream.machine.queue.at(index).kind {
+            Kind::Tip if node.class != Class::Conditional => self.indirect(node, index),
+            Kind::Disabled if self.walk.outcomes.is_empty() => self.leave(node, index),
+            _ if index == 0 && self.fup_names_next_instruction(node) => {
+                self.stream.machine.queue.at_mut(0).ip = Some(node.last_ip());
+                Step::Nothing
             }
-            let event = self.stream.machine.queue.at(index);
-            match (&event.kind, event.place) {
-                (Kind::Tip, _) if node.class != Class::Conditional => {
-                    return self.indirect(node, index);
-                }
-                (Kind::Disabled, _) if self.walk.outcomes.is_empty() => {
-                    return self.leave(node, index);
-                }
-                (Kind::Overflow | Kind::Error(_) | Kind::Sync { cut_short: true }, _)
-                    if index > 0 || !self.walk.outcomes.is_empty() =>
-                {
-                    return self.target_lost(node, index);
-                }
-                (Kind::Sync { .. } | Kind::Enabled { .. }, _) => break,
-                (Kind::Paging { .. } | Kind::Vmcs(_) | Kind::Control(_), Place::After)
-                    if node.class.is_far() => {}
-                (_, Place::Here) => {}
-                _ => break,
+            _ => self.mismatch(node, index, code),
+        }
+    }
+
+    /// Finds the first event that cannot come between a branch and its TIP, as many can if that was
+    /// deferred. If the queue does not tell yet, the step ends here.
+    #[cold]
+    fn look_for_target(&mut self, node: &Node, ended: bool) -> ControlFlow<Step, usize> {
+        let queue = &self.stream.machine.queue;
+        let comes_between = |event: &Event| match event.kind {
+            Kind::Overflow | Kind::Error(_) | Kind::Sync { .. } | Kind::Enabled { .. } => false,
+            Kind::Paging { .. } | Kind::Vmcs(_) | Kind::Control(_)
+                if event.place == Place::After =>
+            {
+                node.class.is_far()
             }
-            index += 1;
-        }
-        if index == 0 && self.fup_names_next_instruction(node) {
-            self.stream.machine.queue.at_mut(0).ip = Some(node.last_ip());
-            return Step::Nothing;
-        }
-        self.mismatch(node, index, code)
+            _ => event.place == Place::Here,
+        };
+        let index = (0..queue.ready()).take_while(|index| comes_between(queue.at(*index))).count();
+        let waiting = index == queue.ready();
+        let breaks_off = matches!(
+            queue.at(index).kind,
+            Kind::Overflow | Kind::Error(_) | Kind::Sync { cut_short: true }
+        );
+        // The block will have the time after a step of the clock, so the step must come first.
+        let is_urgent = matches!(queue.at(0).kind, Kind::ClockStep { .. });
+        ControlFlow::Break(if index > 0 && (is_urgent || waiting && !ended && queue.is_crowded()) {
+            self.deliver()
+        } else if waiting && !ended {
+            self.walk.wants_event = true;
+            Step::Nothing
+        } else if waiting || breaks_off && (index > 0 || !self.walk.outcomes.is_empty()) {
+            self.target_lost(node, index)
+        } else {
+            return ControlFlow::Continue(index);
+        })
     }
 
     /// The erratum `FUP_WITH_NEXT_IP`.

@@ -94,13 +94,21 @@ impl Engine {
     /// The node at the position, with its code read.
     #[inline(always)]
     pub(super) fn fetch(&mut self, code: &mut dyn Code) -> Result<Node, NoCode> {
+        if self.walk.node == NodeId::NONE || self.cache.node(self.walk.node).count == 0 {
+            self.find_or_build(code)?;
+        }
+        Ok(*self.cache.node(self.walk.node))
+    }
+
+    #[inline(never)]
+    fn find_or_build(&mut self, code: &mut dyn Code) -> Result<(), NoCode> {
         if self.walk.node == NodeId::NONE {
             self.look_up(code);
         }
         if self.walk.node == NodeId::NONE || self.cache.node(self.walk.node).count == 0 {
-            self.build(code)?;
+            return self.build(code);
         }
-        Ok(*self.cache.node(self.walk.node))
+        Ok(())
     }
 
     /// Links the node that led here to the present one, once that has been read.

@@ -47,7 +47,7 @@ pub struct Config {
     pub end_on_jump: bool,
     /// Whether a [`Tick`](event::Kind::Tick) follows the first branch after time has moved.
     pub ticks: bool,
-    /// The address space until the trace states one. A user-only trace never does.
+    /// The address space until the trace states one. A user-only trace never does. Its CR3 has no PCID.
     pub space: AddressSpace,
     /// The code segment outside 64-bit mode.
     pub segment: CodeSegment,

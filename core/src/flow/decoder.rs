@@ -9,13 +9,14 @@ use core::task::Poll;
 use super::cache::{self, Cache};
 use super::engine::{Engine, State};
 use super::step::Step;
-use super::{Config, Detail, Sink};
+use super::{Config, Detail, Reason, Sink};
 use crate::Budget;
 use crate::buffer::Trace;
 use crate::cpu::AddressSpace;
 
+use crate::event;
 use crate::image::Code;
-use crate::packet::{Halt, SyncTo};
+use crate::packet::{self, Halt, SyncTo};
 
 /// The size of the smallest arena, at any alignment.
 pub const MIN_ARENA: usize = size_of::<Engine>() + align_of::<Engine>() + cache::SMALLEST;
@@ -62,7 +63,8 @@ pub enum Progress {
 pub struct Decoder<'a, T, C> {
     pub(super) engine: &'a mut Engine,
     arena: NonNull<[MaybeUninit<u8>]>,
-    trace: T,
+    /// Whoever replaces it must restart the decoder.
+    pub(crate) trace: T,
     code: C,
 }
 
@@ -122,6 +124,8 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
     }
 
     /// Delivers items to `sink` until the trace ends, the budget is spent or the sink breaks.
+    ///
+    /// If the sink panics, the position is lost: [`sync`](Self::sync) or [`rewind`](Self::rewind).
     #[inline]
     pub fn run(&mut self, sink: &mut impl Sink, budget: &mut Budget) -> Progress {
         let engine = &mut *self.engine;
@@ -171,12 +175,12 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
         budget.drive(|| self.engine.stream.sync(&mut self.trace, to))
     }
 
-    /// Goes back to the beginning of the trace, with no PSB chosen. The cache is kept.
+    /// Goes back to the beginning of the present piece, as a new decoder with the cache kept.
     pub fn rewind(&mut self) {
         self.engine.restart();
     }
 
-    /// Starts on another trace of the same code, or on the same one again. The cache is kept.
+    /// Starts on another trace of the same code, as a new decoder with the cache kept.
     pub fn restart<U: Trace>(self, trace: U) -> Decoder<'a, U, C> {
         self.engine.restart();
         Decoder { engine: self.engine, arena: self.arena, trace, code: self.code }
@@ -188,19 +192,24 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
         self.engine.stream.reader.open_ended = more;
     }
 
-    /// Goes on into the piece that follows, once the present one is used up, and returns that one.
-    /// Offsets run on.
+    /// Goes on into the piece that follows, and returns the present one. Offsets run on.
     ///
-    /// If the piece was not announced with [`expect_more`](Self::expect_more), the end has been
-    /// delivered already, and decoding starts afresh at the piece's first PSB.
-    pub fn append(&mut self, piece: T) -> T {
+    /// The two join up after [`Progress::NeedsInput`], unless `piece` has wrapped. Otherwise decoding
+    /// starts afresh at its first PSB, and what was not yet read of the present piece is a gap.
+    pub fn append(&mut self, mut piece: T) -> T {
+        // An open trace knows whether it has wrapped.
+        while piece.size().is_pending() {}
         let engine = &mut *self.engine;
-        let finished = engine.walk.state == State::Finished;
-        if finished {
+        let (finished, used_up) =
+            (engine.walk.state == State::Finished, engine.stream.reader.used_up);
+        if finished || !used_up {
             engine.forget_flow();
-            engine.stream.machine.reset(&engine.config.events);
+            engine.stream.machine.skip();
         }
-        engine.stream.reader.next_piece(finished);
+        if !used_up {
+            engine.lose(Reason::Trace(event::Error::Packet(packet::Error::NoSync)));
+        }
+        engine.stream.reader.next_piece(used_up && !finished && !piece.wrapped());
         core::mem::replace(&mut self.trace, piece)
     }
 
@@ -209,7 +218,7 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
         self.engine.flush();
     }
 
-    /// Forgets the cached code at these addresses, in every address space.
+    /// Forgets the cached code at these addresses, in every address space. It scans the cache.
     pub fn invalidate(&mut self, addresses: RangeInclusive<u64>) {
         self.engine.invalidate(&addresses);
     }

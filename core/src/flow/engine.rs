@@ -58,8 +58,11 @@ pub(super) struct Walk {
     pub guessed_at: Option<u64>,
     /// Where execution would go on if tracing came straight back.
     pub resume_ip: Option<u64>,
-    /// Whether a near branch switched tracing off, so that a return may switch it on again.
-    pub left_by_near_branch: bool,
+    /// Whether a near branch has ever switched tracing off, so that a return may switch it on.
+    pub filtered: bool,
+    /// Whether an interrupt switched tracing off last. Then it does not come back by a return, even
+    /// if it comes back at a return address.
+    pub interrupted: bool,
     /// How many instructions have run since the last packet with a place.
     pub since_anchor: u32,
     /// How many blocks have run since the trace last had a say, and a place to recognise a loop by.
@@ -92,7 +95,8 @@ impl Walk {
         guessing: false,
         guessed_at: None,
         resume_ip: None,
-        left_by_near_branch: false,
+        filtered: false,
+        interrupted: false,
         since_anchor: 0,
         silent_blocks: 0,
         loop_mark: 0,

@@ -77,7 +77,7 @@ impl Engine {
         self.lose(Reason::Overflow { resume });
         self.pick_up(resume);
         self.take_event();
-        self.close_gap(0)
+        self.close_gap(self.gap.offset)
     }
 
     /// Looks at the first event while the flow is lost.
@@ -118,7 +118,8 @@ impl Engine {
             }
             return self.close_gap(offset);
         }
-        if is_lost || recovery == Recovery::NextPsb {
+        let is_step = matches!(event.kind, Kind::ClockStep { .. });
+        if is_lost || recovery == Recovery::NextPsb && !is_step {
             if !self.walk.gap_is_news {
                 (self.gap.offset, self.gap.time, self.walk.gap_is_news) =
                     (offset, self.time(), true);

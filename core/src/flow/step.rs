@@ -77,7 +77,10 @@ impl Engine {
                 let ip = event.ip.unwrap_or(0);
                 *resumed = walk.resume_ip == Some(ip);
                 // Then the return that pops this entry ran untraced.
-                if walk.left_by_near_branch && self.returns.peek(self.cache.nodes()) == Some(ip) {
+                if walk.filtered
+                    && !walk.interrupted
+                    && self.returns.peek(self.cache.nodes()) == Some(ip)
+                {
                     self.returns.pop();
                 }
                 self.start(ip);
@@ -89,7 +92,7 @@ impl Engine {
             Kind::AsyncBranch { to: None } => walk.state = State::Unknown,
             Kind::AsyncDisabled { .. } => {
                 (walk.state, walk.resume_ip) = (State::Off, event.ip);
-                walk.left_by_near_branch = false;
+                walk.interrupted = true;
             }
             Kind::Disabled => walk.state = State::Off,
             kind => {

@@ -134,8 +134,12 @@ impl Cursor {
         self.seam.end
     }
 
-    /// Takes the next trace for the piece that follows the one that has just ended.
-    pub const fn next_piece(&mut self) {
-        (self.piece, self.stall) = (self.seam.end, None);
+    /// Takes the next trace for the piece that follows. If that `joins` on, the bytes at hand stay.
+    pub fn next_piece(&mut self, joins: bool) {
+        (self.piece, self.stall) = (self.seam.end.max(self.offset), None);
+        if !joins {
+            let at = self.piece;
+            *self = Self { offset: at, piece: at, segment: at..at, seam: at..at, ..Self::START };
+        }
     }
 }

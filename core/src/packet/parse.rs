@@ -23,7 +23,7 @@ macro_rules! keys {
 
 keys! {
     PTW_4 = 0x12, PWRE = 0x22, PTW_8 = 0x32, EXSTOP = 0x62, PSB = 0x82, PTW_4_IP = 0x92,
-    PWRX = 0xa2, PTW_8_IP = 0xb2, MWAIT = 0xc2, EXSTOP_IP = 0xe2, VMCS = 0xc8,
+    PWRX = 0xa2, PTW_8_IP = 0xb2, MWAIT = 0xc2, EXSTOP_IP = 0xe2,
     CBR = 0x03, CFE = 0x13, PSBEND = 0x23, BEP = 0x33, PIP = 0x43, EVD = 0x53, BBP = 0x63,
     TMA = 0x73, TRACE_STOP = 0x83, LONG_TNT = 0xa3, BEP_IP = 0xb3, MNT = 0xc3, OVF = 0xf3
 }
@@ -248,7 +248,7 @@ impl Parser {
             PIP => {
                 (Packet::Pip { cr3: low_bits(payload, 48) >> 1 << 5, non_root: bit(third, 0) }, 8)
             }
-            VMCS => (Packet::Vmcs(low_bits(payload, 40) << 12), 7),
+
             CBR => (Packet::Cbr(third), 4),
             TMA => return self.tma(payload),
             // A long TNT gets here only if it has no outcomes.
@@ -287,6 +287,7 @@ impl Parser {
             BEP | BEP_IP => (Packet::Bep { has_ip }, 2),
             CFE => (Packet::Cfe { kind: third & 0x1f, vector: fourth, has_ip: bit(third, 7) }, 4),
             EVD => (Packet::Evd { kind: third & 0x3f, value: word(window, 3) }, 11),
+            _ if opcode == 0xc8 => (Packet::Vmcs(low_bits(payload, 40) << 12), 7),
             _ => return (Err(Malformed::Opcode), 2),
         };
         (Ok(packet), size)

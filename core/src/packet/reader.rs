@@ -44,6 +44,8 @@ pub(crate) struct Reader {
     state: State,
     /// Whether another piece may follow this one.
     pub open_ended: bool,
+    /// Whether this piece has been read to its end.
+    pub used_up: bool,
     /// The last error and its offset.
     pub error: (Error, u64),
     backward: Backward,
@@ -60,6 +62,7 @@ impl Reader {
             parser: Parser::new(errata),
             state: State::Fresh,
             open_ended: false,
+            used_up: false,
             error: (Error::NoSync, 0),
             backward: Backward::NONE,
             chosen: None,
@@ -158,7 +161,12 @@ impl Reader {
     fn stalled(&mut self) -> Miss {
         match self.cursor.stall.take() {
             None | Some(Stall::Busy) => Miss::Halt(Halt::Busy),
-            Some(Stall::End(ending)) => Miss::Halt(Halt::End(ending)),
+            Some(Stall::End(ending)) => {
+                // After a stop, nothing can follow on.
+                self.open_ended &= ending == Ending::Complete;
+                self.used_up = true;
+                Miss::Halt(Halt::End(ending))
+            }
             Some(Stall::Lost { fault, resume }) => {
                 self.cursor.jump(resume);
                 self.search_floor = resume;
@@ -194,7 +202,7 @@ impl Reader {
             Some(_) => bytes.is_empty(),
         };
         if self.cursor.wrapped {
-            Some(self.fail(Error::Overwritten, 0))
+            Some(self.fail(Error::Overwritten, self.offset()))
         } else if padding > 0 {
             self.cursor.advance(padding);
             Some(Miss::Halt(Halt::Busy))
@@ -244,12 +252,12 @@ impl Reader {
         Poll::Pending
     }
 
-    /// Goes on into a following piece. The last step must have given [`Halt::End`].
-    pub fn next_piece(&mut self, afresh: bool) {
-        self.cursor.next_piece();
-        if afresh {
+    /// Goes on into a following piece: in mid-packet if it joins on, and else at its first PSB.
+    pub fn next_piece(&mut self, joins: bool) {
+        self.used_up = false;
+        self.cursor.next_piece(joins);
+        if !joins {
             self.lose_step();
-            self.cursor.jump(self.end());
             self.state = State::Fresh;
         }
     }

@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::task::Poll;
 
 use ptrail::Budget;
+use ptrail::buffer::{Ending, Ring, Wrap};
 use ptrail::flow::ArenaTooSmall;
 use ptrail::packet::SyncTo;
 
@@ -90,4 +91,29 @@ fn a_piece_that_was_not_announced_starts_afresh() {
     let history = History::of(&mut decoder);
     assert_eq!((history.gaps[0].offset, history.gaps[0].skipped), (first.len() as u64, 3));
     assert_eq!(history.proven, [0x1004]);
+}
+
+#[test]
+fn pieces_that_cannot_join_up_have_a_gap_between_them() {
+    let (first, second) = (from(0x1000, &[tnt("T")]), encode(&[tnt("TN"), OFF, Pad]));
+    let code = [Section::new(0x1000, &[0x74, 0xfe, 0xcf])];
+    let no_sync = unreadable(packet::Error::NoSync);
+    for (ending, wrap, read_first, proven, reasons) in [
+        (Ending::Complete, Wrap::No, true, 4, vec![]),
+        (Ending::Complete, Wrap::Yes, true, 1, vec![unreadable(packet::Error::Overwritten)]),
+        (Ending::Stopped, Wrap::No, true, 1, vec![Reason::OutputStopped, no_sync]),
+        (Ending::Complete, Wrap::No, false, 0, vec![no_sync]),
+    ] {
+        let first = Ring::new(&first, first.len() - 1, Wrap::No).unwrap().with_ending(ending);
+        let mut arena = Box::new_uninit_slice(MIN_ARENA);
+        let mut decoder =
+            Decoder::init(&mut arena, &Config::DEFAULT, first, Sections::new(&code)).unwrap();
+        decoder.expect_more(true);
+        let before = if read_first { History::of(&mut decoder) } else { History::default() };
+        decoder.append(Ring::new(&second, second.len() - 1, wrap).unwrap());
+        decoder.expect_more(false);
+        let after = History::of(&mut decoder);
+        assert_eq!([before.reasons(), after.reasons()].concat(), reasons);
+        assert_eq!(before.proven.len() + after.proven.len(), proven);
+    }
 }

@@ -130,3 +130,20 @@ fn real_mode_code_is_read_and_wraps_by_its_segment() {
         );
     }
 }
+
+#[test]
+fn bdm70_is_seen_past_a_full_psb_and_other_events() {
+    let (pip, tsx) =
+        (Pip { cr3: 0x5000, non_root: true }, ModeTsx { inside: false, aborted: false });
+    let psb = [Psb, Tsc(1), Cbr(8), pip, Vmcs(0x7000), tsx, MODE_64, Fup(at(0x1000)), PsbEnd];
+    let rest = [Mtc(1), Cbr(9), pip, MODE_64, TipPge(at(0x1000)), OFF];
+    assert_eq!(decode(&encode(&[&psb[..], &rest].concat()), &[0xcf]).whole(), [0x1000]);
+}
+
+#[test]
+fn bdm64_does_not_hide_missing_code() {
+    let abort = [ModeTsx { inside: false, aborted: true }, Fup(at(0x9010)), Tip(at(0x1000)), OFF];
+    let trace = from(0x1000, &[&[Tip(at(0x9000))], &abort[..]].concat());
+    let history = decode_with(&for_cpu("6/0x3d"), &trace[..], &[Section::new(0x1000, &[0xcf])]);
+    assert_eq!(history.reasons(), [Reason::MissingCode { address: 0x9000 }]);
+}

@@ -15,6 +15,7 @@ fn an_overflow_is_one_gap_wherever_it_comes() {
         // The last address survives it.
         vec![Ovf, Cyc(1), Fup(Ip::new(IpForm::Low16, 0x1002))],
         vec![Ovf, TipPge(at(0x1002))],
+        vec![Ovf, Tma { crystal: 0, fast_counter: 0 }, Fup(at(0x1002))],
         [&[Ovf], &PSB_AT_1002[..]].concat(),
         vec![Psb, MODE_64, Ovf, Fup(at(0x1002))],
     ] {
@@ -132,4 +133,13 @@ fn a_lost_enable_or_disable_is_a_gap() {
 fn instructions_past_the_last_packet_are_inferred_and_missing_code_there_is_no_gap() {
     let history = decode(&from(0x1000, &[tnt("N")]), &[0x74, 0, NOP, NOP]);
     assert_eq!((history.whole(), &history.inferred[..]), (&[0x1000][..], &[0x1002, 0x1003][..]));
+}
+
+#[test]
+fn an_overflow_after_the_psb_of_bdm70_is_one_gap() {
+    let body = [&[OFF], &PSB_AT_1002[..], &[Ovf, Fup(at(0x1000)), OFF]].concat();
+    assert_eq!(
+        decode(&from(0x1000, &body), &[0xcf]).reasons(),
+        [Reason::Overflow { resume: Some(0x1000) }]
+    );
 }

@@ -89,3 +89,14 @@ fn a_return_in_a_narrower_mode_drops_the_upper_bits() {
     let history = decode_with(&Config::DEFAULT, &trace[..], &sections);
     assert_eq!(history.whole(), [HIGH, HIGH + 7, 0x1007, 0x1005]);
 }
+
+#[test]
+fn a_traced_interrupt_of_untraced_code_keeps_the_ring_right() {
+    let code = calling(&[0xff, 0xd0, RET, 0xcf]);
+    let (away, handler) = (TipPgd(at(0x9000)), TipPge(at(0x100a)));
+    for nested in [&[][..], &[Fup(at(0x100a)), OFF, handler]] {
+        let body = [&[away, handler], nested, &[away, TipPge(at(0x1009)), tnt("T"), OFF]].concat();
+        let history = decode(&from(0x1000, &body), &code);
+        assert_eq!(history.whole(), [0x1000, 0x1007, 0x100a, 0x1009, 0x1005]);
+    }
+}

@@ -1,5 +1,7 @@
 //! Time never steps back unannounced.
 
+use ptrail::flow::{Item, Recovery};
+
 use crate::harness::*;
 
 /// The clock's events, and the time after each group of packets.
@@ -43,4 +45,25 @@ fn the_top_byte_of_the_tsc_comes_from_the_reference() {
         times(&config, &groups),
         (vec![], vec![0x02ff_ffff_ffff_fff0, 0x0300_0000_0000_0020])
     );
+}
+
+#[test]
+fn a_step_back_is_reported_from_within_a_gap() {
+    let body = [Tsc(0x90_0000), Tip(at(0x9000)), tnt("T"), Psb, Tsc(5), PsbEnd];
+    for recovery in [Recovery::SafePoint, Recovery::NextPsb, Recovery::NextIp] {
+        let config = Config { recovery, ..Config::DEFAULT };
+        let history =
+            decode_with(&config, &from(0x1000, &body)[..], &[Section::new(0x1000, &[0xcf])]);
+        assert_eq!(history.changes(), [(Kind::ClockStep { from: 0x90_0000 }, None)]);
+    }
+}
+
+#[test]
+fn a_step_back_comes_before_the_first_block_with_the_new_time() {
+    let trace = from(0x1000, &[Tsc(0x90_0000), tnt("N"), Tsc(5), Tip(at(0x1002))]);
+    let (mut arena, code) =
+        (Box::new_uninit_slice(MIN_ARENA), [Section::new(0x1000, &[0xff, 0xe0, 0x74, 0])]);
+    let decoder = Decoder::init(&mut arena, &Config::DEFAULT, &trace[..], Sections::new(&code));
+    let first = decoder.unwrap().find(|item| !matches!(item, Item::Event(event) if event.status));
+    assert!(matches!(first, Some(Item::Event(Event { kind: Kind::ClockStep { .. }, .. }))));
 }

@@ -2,7 +2,6 @@
 
 use ptrail::buffer::Ending;
 use ptrail::capture::{self, Format};
-use ptrail::flow::Config;
 use ptrail::x86::Class;
 use ptrail_capture::{Pieces, Traced};
 use ptrail_tracer::{BtsStyle, BtsTracer, Context, Fate, Instruction, Levels, PtTracer};
@@ -160,7 +159,7 @@ impl Stream {
     /// Its part of a capture.
     pub fn traced(&mut self, id: u32, process: u32) -> Traced<'_> {
         let stream = match self.setup.technique {
-            Technique::Pt(style) => capture::Stream::pt(id, &config(&style)),
+            Technique::Pt(style) => capture::Stream::pt(id, &style.decoder_config()),
             Technique::Bts(BtsStyle { wide, .. }) => {
                 let format = if wide { Format::BTS64 } else { Format::BTS32 };
                 capture::Stream { id, format, ..capture::Stream::default() }
@@ -186,10 +185,4 @@ impl Stream {
 
 fn context(place: Place) -> Context {
     Context { mode: place.mode, ..Context::USER }
-}
-
-fn config(style: &Style) -> Config {
-    let mut config = Config::DEFAULT;
-    (config.events.clock, config.filters) = (style.timing.clock, style.filters);
-    config
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use ptrail::cpu::{AddressFilters, ClockParameters};
+use ptrail::flow::Config;
 
 use crate::Context;
 
@@ -155,6 +156,13 @@ impl Default for Style {
 }
 
 impl Style {
+    /// What a decoder needs to know of a trace in this style.
+    pub fn decoder_config(&self) -> Config {
+        let mut config = Config::DEFAULT;
+        (config.events.clock, config.filters) = (self.timing.clock, self.filters);
+        config
+    }
+
     pub(crate) fn check(&self) -> Result<(), StyleError> {
         let Timing { clock, cyc_threshold, core_ratio, .. } = self.timing;
         let (ticks, crystal) = (u64::from(clock.tsc_numerator), u64::from(clock.tsc_denominator));

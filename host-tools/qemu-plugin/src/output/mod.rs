@@ -73,8 +73,7 @@ pub fn save<'a>(
     code: &[Piece],
     reason: Reason<'_>,
 ) -> Result<(), String> {
-    let mut config = Config::DEFAULT;
-    (config.events.clock, config.filters) = (style.timing.clock, style.filters);
+    let config = style.decoder_config();
     let streams = streams.filter(|stream| !stream.bytes.is_empty());
     // A thread's id may have been another's before, so the streams get numbers of their own.
     let streams: Vec<_> = streams.zip(0..).map(|(stream, id)| stream.traced(id, &config)).collect();
