@@ -64,6 +64,13 @@ impl<'a> Decoding<'a> {
         view(&mut decoder.expect("`arena_size` gives no less than the minimum"))
     }
 
+    /// The time to which `stream` reaches back, if it has any.
+    pub fn reach(&self, stream: &Stream) -> Option<u64> {
+        self.with_decoder(stream, &stream.config, |decoder| {
+            Budget::finish(|budget| ptrail::view::reach(decoder, budget))
+        })
+    }
+
     /// Decodes `stream` just far enough for the [`verdict`](Self::verdict).
     pub fn probe(&mut self, stream: &Stream) {
         struct UntilProof;

@@ -1,5 +1,9 @@
 # For the checks that run QEMU: the plugin, and Debian's 6.12 cloud kernel as a guest.
 
+# A kernel argument that leaves out what takes much of the time of a boot, and no check needs.
+QUICK_BOOT=initcall_blacklist=ftrace_check_for_weak_functions,load_system_certificate_list
+QUICK_BOOT+=,trace_eval_init,jent_mod_init,bpf_tcp_ca_kfunc_init,bpf_dummy_struct_ops_init
+
 # Builds the QEMU plugin and prints its path.
 qemu_plugin() {
     cargo build --quiet --release --manifest-path "$ROOT/Cargo.toml" --target-dir "$TARGET" \

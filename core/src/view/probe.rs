@@ -33,6 +33,10 @@ impl<'a, C: Code> Probe<'a, C> {
         image::read_across_pages(self.code, self.space, address, buffer)
     }
 
+    pub fn has_code(&mut self, ip: u64) -> bool {
+        !self.bytes(ip, &mut [0]).is_empty()
+    }
+
     #[inline(never)]
     pub fn instruction(&mut self, ip: u64) -> Option<Instruction> {
         let decoded = x86::decode(self.bytes(ip, &mut [0; MAX_LENGTH]), self.mode).ok()?;
@@ -42,7 +46,7 @@ impl<'a, C: Code> Probe<'a, C> {
     }
 
     pub fn site(&mut self, ip: u64) -> Site {
-        if self.bytes(ip, &mut [0]).is_empty() {
+        if !self.has_code(ip) {
             return Site::NoCode;
         }
         let mut at = ip;

@@ -1,7 +1,6 @@
 //! `ptrail tail`.
 
 use clap::builder::RangedU64ValueParser;
-use ptrail::Budget;
 use ptrail::packet::Packet;
 use ptrail::view::{self, Annotate, Lane, Record, Report, Role, Site, TailOptions, Timeline, What};
 
@@ -180,10 +179,7 @@ fn merge(
     tails: &[(&Stream, view::Tail<'_>)],
 ) {
     let lanes = tails.iter().map(|(stream, tail)| {
-        let reach = decoding.with_decoder(stream, &stream.config, |decoder| {
-            Budget::finish(|budget| view::reach(decoder, budget))
-        });
-        Lane::new(Annotation::lane_of(stream), tail.records(), reach)
+        Lane::new(Annotation::lane_of(stream), tail.records(), decoding.reach(stream))
     });
     let resolutions = tails.iter().map(|(stream, _)| {
         let mut packets = decode::packets(stream).take(PACKETS_TO_AN_MTC);

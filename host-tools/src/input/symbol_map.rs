@@ -41,7 +41,8 @@ impl SymbolMap {
         let bytes = files.read(&self.path)?;
         let text = String::from_utf8_lossy(&bytes);
         let (mut entries, mut strays) = (Vec::new(), Vec::new());
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        for (number, line) in (1..).zip(lines.flat_map(|line| line.trim_end().split('\r'))) {
             match Entry::parse(line) {
                 Some(entry) => entries.push(entry),
                 // Whatever comes before the first symbol is a title.

@@ -33,7 +33,7 @@ impl<'a> Output<'a> {
     #[inline]
     pub fn spill(&mut self) -> ControlFlow<()> {
         if self.buffer.len() >= CHUNK {
-            self.flush();
+            self.deliver();
         }
         if self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
@@ -49,7 +49,7 @@ impl<'a> Output<'a> {
 
     /// Writes a line to the notes, after the results so far.
     pub fn note(&mut self, note: fmt::Arguments<'_>) {
-        self.flush();
+        self.deliver();
         if self.failure.is_none() {
             // The results are still wanted when the notes cannot be delivered.
             let _ = self.notes.write_all(format!("ptrail: {note}\n").as_bytes());
@@ -58,16 +58,29 @@ impl<'a> Output<'a> {
 
     /// Writes what is left, and gives the first failure.
     pub fn finish(mut self) -> Result {
-        self.flush();
+        self.deliver();
         self.failure.map_or(Ok(()), |error| Err(Error::Output(error)))
     }
 
-    fn flush(&mut self) {
+    fn deliver(&mut self) {
         if self.failure.is_none() {
             let written = self.results.write_all(&self.buffer);
             self.failure = written.and_then(|()| self.results.flush()).err();
         }
         self.buffer.clear();
+    }
+}
+
+/// For formats that are written as a stream. [`finish`](Output::finish) has the cause of a failure.
+impl Write for Output<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.buffer.extend_from_slice(bytes);
+        let written = self.spill().map_continue(|()| bytes.len());
+        written.continue_value().ok_or(io::ErrorKind::Other.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

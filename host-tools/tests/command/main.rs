@@ -2,8 +2,7 @@
 
 mod capture;
 mod corpus;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod deaths;
+mod crash;
 mod dump;
 mod elf;
 mod failures;

@@ -75,11 +75,8 @@ timeout 120 qemu-system-x86_64 -accel tcg -machine q35 -nic none -display none -
 compare firmware --overflows 1000 --transfers 100
 
 linux_initrd boot "$sources/guest.sh" known64 known32 busy
-# These take much of the time of a boot, and nothing here needs them.
-slow=ftrace_check_for_weak_functions,load_system_certificate_list,trace_eval_init,jent_mod_init
-slow+=,bpf_tcp_ca_kfunc_init,bpf_dummy_struct_ops_init
 # Tracing starts after the firmware, while the kernel is being unpacked.
-linux_boot boot "initcall_blacklist=$slow" -d int -D boot.log \
+linux_boot boot "$QUICK_BOOT" -d int -D boot.log \
     -plugin "$plugin,output=boot.ptrail,observed=boot,skip=50000000"
 grep -q 'The script succeeded' boot.console || fail "the guest failed: see $WORK/boot.console"
 # The second CPU is started by an INIT, which QEMU does not announce.

@@ -1,5 +1,7 @@
 //! Call stacks through the idioms of kernels.
 
+use ptrail::cpu::AddressSpace;
+use ptrail::image::Callback;
 use ptrail::view::{Calls, Change, Entrance, Frame, Report, Step, TailOptions};
 use ptrail_tests::generator::Recipe;
 use ptrail_tracer::{Overflows, Style};
@@ -88,6 +90,29 @@ fn stuffing_static_calls_and_near_neighbours() {
         "1 return 0x210b -> 0x1005",
     ];
     assert_eq!(call_trace(cpu(&text).go(&[0x210b, 0x1005])), expected);
+}
+
+#[test]
+fn shapes_are_known_from_only_the_code_that_ran() {
+    // A retpoline, a stuffed call, and a return to a caller from before the trace.
+    let text = kernel().call(BASE, RETPOLINE).put(0x1005, RET).call(0x3000, BASE).put(0x3005, HALT);
+    let text = text.call(0x2000, 0x2006).put(0x2005, &[0xcc]).jmp(0x2007, RETURN_THUNK);
+    let mut cpu = cpu(&text);
+    let expected =
+        ["call 0x2000 from 0x1000", "return 0x2007 -> 0x1005", "return 0x1005 -> 0x3005"];
+    let trace = cpu.go(&[0x2000, 0x1005, 0x3005]).so_far();
+    let absent = |at| [RETPOLINE + 5, 0x2005].contains(&at) || (0x3000..0x3005).contains(&at);
+    let ran = Callback::new(|_: &AddressSpace, at, buffer: &mut [u8]| {
+        let held = (at..).zip(text.from(at)).take_while(|(at, _)| !absent(*at));
+        buffer.iter_mut().zip(held).map(|(to, (_, from))| *to = *from).count()
+    });
+    let mut lines = Vec::new();
+    decoding(&config(&timed()), &trace[..], ran, |decoder| {
+        Calls::new(&mut [Frame::BLANK; 8], None).finish(decoder, &mut |step| {
+            lines.extend(squeeze(&Report::step(step, &(), None).to_string()));
+        });
+    });
+    assert_eq!(lines[1..], expected);
 }
 
 #[test]

@@ -100,6 +100,8 @@ pub struct Calls<'a> {
     /// Recent call targets, by a hash of their address.
     functions: [u64; KNOWN_FUNCTIONS],
     time: Option<u64>,
+    /// The time before the item in hand, which is that of a call whose function only now begins.
+    earlier: Option<u64>,
     instructions: u64,
     mode: Mode,
     end: Option<u64>,
@@ -116,6 +118,7 @@ impl<'a> Calls<'a> {
             transit: Transit::NONE,
             functions: [u64::MAX; KNOWN_FUNCTIONS],
             time: None,
+            earlier: None,
             instructions: 0,
             mode: Mode::Bits64,
             end: fault_offset,
@@ -142,6 +145,7 @@ impl<'a> Calls<'a> {
     ) -> Poll<()> {
         while !self.ended {
             let item = ready!(decoder.poll_next(budget));
+            self.earlier = self.time;
             let mut walk = Walk { calls: self, decoder, observe };
             match &item {
                 Some(Item::Block(block)) => walk.block(block),

@@ -8,6 +8,9 @@ use crate::x86::Class;
 /// The most bytes of a speculation trap: `pause; lfence; jmp` and the padding after it.
 const LONGEST_TRAP: u64 = 32;
 
+/// The length of the commonest call.
+const DIRECT_CALL: u64 = 5;
+
 /// What a direct call is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -32,21 +35,20 @@ impl<C: Code> Probe<'_, C> {
             return Purpose::Nothing;
         }
         let buffer = &mut [0; 5];
+        // No function begins with `mov [rsp], reg`, which overwrites its return address.
+        if let [0x48 | 0x4c, 0x89, modrm, 0x24, ..] | [0x89, modrm, 0x24, ..] =
+            self.bytes(target, buffer)
+            && modrm & 0xc7 == 4
+        {
+            return Purpose::Retpoline;
+        }
         // A lone `int3`, or `pause; lfence`. More `int3` are padding after a call with no return.
+        // A trap never runs, so a capture may lack it.
         let is_trap = match self.bytes(call.end(), buffer) {
-            [0xcc, ..] => target == call.end().wrapping_add(1),
+            [] | [0xcc, ..] => target == call.end().wrapping_add(1),
             bytes => matches!(bytes, [0xf3, 0x90, 0x0f, 0xae, 0xe8]),
         };
-        if !is_trap {
-            return Purpose::Call;
-        }
-        // `mov [rsp], reg`
-        match self.bytes(target, buffer) {
-            [0x48 | 0x4c, 0x89, modrm, 0x24, ..] | [0x89, modrm, 0x24, ..] if modrm & 0xc7 == 4 => {
-                Purpose::Retpoline
-            }
-            _ => Purpose::Nothing,
-        }
+        if is_trap { Purpose::Nothing } else { Purpose::Call }
     }
 
     /// Whether the instruction at `ip` only passes control on, as those of thunks do.
@@ -58,7 +60,13 @@ impl<C: Code> Probe<'_, C> {
         })
     }
 
-    /// Whether a call ends at `ip`, so that it can be a true return address.
+    /// Whether `ip` can be a true return address. A capture may lack a call that came before its trace.
+    pub(super) fn may_follow_call(&mut self, ip: u64) -> bool {
+        let lacks_call = (1..=DIRECT_CALL).any(|back| !self.has_code(ip.wrapping_sub(back)));
+        (lacks_call && self.has_code(ip)) || self.follows_call(ip)
+    }
+
+    /// Whether a call ends at `ip`.
     pub(super) fn follows_call(&mut self, ip: u64) -> bool {
         (2..9).any(|length| {
             self.instruction(ip.wrapping_sub(length)).is_some_and(|call| {

@@ -37,12 +37,8 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
         loop {
             let mut rest = self.decoder.detail().instructions.resume(mark);
             let Some(instruction) = rest.next() else { break };
-            let is_last = rest.is_empty();
             mark = rest.bookmark();
-            // A function's first instruction counts after its entry, and its return before its end.
-            let returns = matches!(instruction.class, Class::Return | Class::FarReturn);
-            self.count(returns);
-            match is_last {
+            match rest.is_empty() {
                 true if block.taken => self.branch(&instruction, block.next),
                 false if instruction.class.is_branch() => {
                     self.branch(&instruction, instruction.target);
@@ -50,12 +46,8 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
                 _ if self.calls.transit.in_retpoline => {}
                 _ => self.settle(),
             }
-            self.count(!returns);
+            self.calls.instructions = self.calls.instructions.wrapping_add(1);
         }
-    }
-
-    fn count(&mut self, now: bool) {
-        self.calls.instructions = self.calls.instructions.wrapping_add(now.into());
     }
 
     pub fn event(&mut self, event: &Event) {
@@ -183,6 +175,8 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
     fn release(&mut self) {
         let Transit { held, from, to, .. } = self.calls.transit;
         self.calls.transit = Transit::NONE;
+        let now = self.calls.time;
+        self.calls.time = self.calls.earlier.or(now);
         match held {
             Held::Nothing => {}
             Held::Call { length } => {
@@ -195,6 +189,7 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
                 self.tell(Change::TailCall { from, to });
             }
         }
+        self.calls.time = now;
     }
 
     /// An indirect jump is also how a trampoline returns, and how `longjmp` does.
@@ -235,7 +230,7 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
         match (matched, to) {
             (Some(depth), _) => self.leave(depth, Some(from), to),
             (None, None) => self.leave(depth - usize::from(untraced), Some(from), to),
-            (None, Some(to)) if !self.probe().follows_call(to) => {
+            (None, Some(to)) if !self.probe().may_follow_call(to) => {
                 self.calls.stack.top().into_iter().for_each(|top| top.diverted = true);
                 self.tell(Change::Diverted { from, to });
             }
@@ -293,6 +288,9 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
 
     fn tell(&mut self, change: Change<'_>) {
         let Calls { ref stack, time, instructions, .. } = *self.calls;
+        // The instruction that returns belongs to the function that it ends.
+        let returns = matches!(change, Change::Return { from: Some(_), .. });
+        let instructions = instructions.wrapping_add(returns.into());
         (self.observe)(&Step { change, stack, time, instructions, space: &stack.space });
     }
 

@@ -1,11 +1,16 @@
 //! `ptrail export`, with a module for each family of formats.
 
 mod capture;
+mod flamegraph;
+mod perfetto;
 mod raw;
+mod slices;
 
 use std::io::{self, Write};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use super::crash::FaultFlags;
 use crate::input::Input;
 use crate::input::values::number;
 use crate::output::Output;
@@ -15,6 +20,8 @@ const EXAMPLES: &str = "\
 Examples:
   ptrail export serial.log --to ptrail -o crash.ptrail
   ptrail export trace.pt --elf ./program --to ptrail -o trace.ptrail
+  ptrail export crash.ptrail --to perfetto --tsc-mhz 2400 -o crash.pftrace
+  ptrail export crash.ptrail --to flamegraph -o crash.svg
   ptrail export crash.ptrail --to raw --core 1 -o core1.pt
   ptrail export crash.ptrail --to console --limit 65536 -o -";
 
@@ -31,8 +38,13 @@ pub struct Export {
     /// The most bytes of a capture. The oldest trace is left out
     #[arg(long, value_name = "BYTES", value_parser = number::<u64>)]
     limit: Option<u64>,
+    /// The frequency of the TSC, for Perfetto [default: a tick is shown as 1 ns]
+    #[arg(long, value_name = "MHZ")]
+    tsc_mhz: Option<NonZeroU32>,
     #[command(flatten)]
     input: Input,
+    #[command(flatten)]
+    fault: FaultFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -43,6 +55,10 @@ enum Target {
     Console,
     /// The bytes of one stream's trace, oldest first
     Raw,
+    /// The calls over time, for Perfetto
+    Perfetto,
+    /// A flame graph of the instructions that ran, in SVG
+    Flamegraph,
 }
 
 impl Export {
@@ -51,9 +67,21 @@ impl Export {
         if self.limit.is_some() && !matches!(self.to, Target::Ptrail | Target::Console) {
             return Err(Error::Usage("--limit is for --to ptrail and --to console".into()));
         }
-        let recording = self.input.open(out)?;
+        if self.tsc_mhz.is_some() && self.to != Target::Perfetto {
+            return Err(Error::Usage("--tsc-mhz is for --to perfetto".into()));
+        }
+        let recording = if matches!(self.to, Target::Perfetto | Target::Flamegraph) {
+            self.input.open_with_binaries(out)?
+        } else if self.fault == FaultFlags::default() {
+            self.input.open(out)?
+        } else {
+            let misuse = "--fault and --no-trim are for --to perfetto and --to flamegraph";
+            return Err(Error::Usage(misuse.into()));
+        };
         match self.to {
             Target::Ptrail | Target::Console => capture::export(self, &recording, out),
+            Target::Perfetto => perfetto::export(self, &recording, out),
+            Target::Flamegraph => flamegraph::export(self, &recording, out),
             Target::Raw => raw::export(self, &recording, out),
         }
     }
@@ -65,7 +93,7 @@ impl Export {
         write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
     ) -> Result<T> {
         if self.output.as_os_str() == "-" {
-            return write(&mut out.buffer).map_err(Error::Output);
+            return write(out).map_err(Error::Output);
         }
         ptrail_capture::write_whole(&self.output, write)
             .map_err(|cause| Error::file(&self.output, cause))

@@ -4,9 +4,10 @@ use std::fs;
 
 use ptrail_tests::program::Program;
 
-use crate::support::{Desk, squeezed};
+use super::show;
+use crate::support::Desk;
 
-const SOURCE: &str = include_str!("../../../tests/programs/deaths.c");
+const SOURCE: &str = include_str!("../../../../tests/programs/deaths.c");
 
 fn build(optimisation: &str) -> Program {
     let flags = [optimisation, "-g", "-fno-stack-protector", "-Wl,--build-id"];
@@ -20,12 +21,6 @@ fn record(program: &Program, argument: &str) -> Desk {
     let run = desk.run_with("record --backend software -o run.ptrail --", arguments);
     assert_eq!(run.status, Some(128 + 11), "{run:?}");
     desk
-}
-
-fn show(desk: &Desk, arguments: &str) -> Vec<String> {
-    let run = desk.run(arguments);
-    assert_eq!(run.status, Some(0), "{run:?}");
-    squeezed(&run.stdout)
 }
 
 /// The first screen of the tail, which must blame `function` at its top.
