@@ -1,19 +1,20 @@
 //! `ptrail tail`.
 
-use clap::builder::RangedU64ValueParser;
+use std::num::NonZeroUsize;
+
 use ptrail::packet::Packet;
 use ptrail::view::{self, Annotate, Lane, Record, Report, Role, Site, TailOptions, Timeline, What};
 
 use super::crash::{self, FaultFlags};
-use crate::Result;
 use crate::decode::{self, Decoding};
 use crate::input::Input;
 use crate::input::values::number;
 use crate::output::{Annotation, Append, ColorFlag, Output};
 use crate::recording::{Recording, Stream};
+use crate::{Error, Result};
 
-/// The most entries of one stream, which take 144 MB.
-const MOST_ENTRIES: u64 = 1_000_000;
+/// The most entries of all streams together, which take 1.4 GB.
+const MOST_ENTRIES: usize = 10_000_000;
 
 /// Within so many packets a trace that has MTC packets shows one.
 const PACKETS_TO_AN_MTC: usize = 1 << 16;
@@ -31,8 +32,7 @@ Examples:
 pub struct Tail {
     /// How many entries of each CPU or thread
     #[arg(short = 'n', long, value_name = "N", default_value = "16")]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_ENTRIES))]
-    entries: usize,
+    entries: NonZeroUsize,
     /// What an entry is [default: branches, or the trail if there is no code]
     #[arg(long)]
     unit: Option<Unit>,
@@ -80,6 +80,10 @@ impl Tail {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
         let recording = self.input.open_with_binaries(out)?;
+        let most = MOST_ENTRIES / recording.streams.len().max(1);
+        if self.entries.get() > most {
+            return Err(Error::Usage(format!("-n can be at most {most} for this input")));
+        }
         let unit = self.choose_unit(&recording, out)?;
         let (decoding, sections) = (Decoding::new(&recording), recording.image.sections());
         let annotation = Annotation::new(&recording, &sections, self.color.is_on());
@@ -115,7 +119,7 @@ impl Tail {
     fn choose_unit(&self, recording: &Recording, out: &mut Output) -> Result<view::Unit> {
         match (decode::require_flow(recording), self.unit) {
             (Ok(()), unit) => Ok(unit.unwrap_or(Unit::Branches).into()),
-            (Err(crate::Error::NoCode(_)), None | Some(Unit::Trail)) => {
+            (Err(Error::NoCode(_)), None | Some(Unit::Trail)) => {
                 out.note(format_args!(
                     "there is no code for this trace, so these are only the addresses in its \
                      packets; supply it with --elf FILE[@BASE] or --code FILE@ADDRESS"
@@ -140,7 +144,7 @@ impl Tail {
             limit: self.search,
             ..TailOptions::DEFAULT
         };
-        storage.resize(self.entries, Record::BLANK);
+        storage.resize(self.entries.get(), Record::BLANK);
         let (mut tail, mut config) = (view::Tail::new(storage, &options), stream.config);
         unit.adapt(&mut config);
         decoding.with_decoder(stream, &config, |decoder| _ = tail.finish(decoder));

@@ -143,7 +143,29 @@ impl Append for Vec<u8> {
     }
 
     fn display(&mut self, value: impl fmt::Display) -> &mut Self {
-        write!(self, "{value}").expect("writing to memory cannot fail");
+        fmt::write(&mut Letters(self), format_args!("{value}")).expect("memory takes any text");
         self
+    }
+}
+
+/// The core's reports come a letter at a time, which `io::Write` is slow to take.
+struct Letters<'a>(&'a mut Vec<u8>);
+
+impl fmt::Write for Letters<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        match *text.as_bytes() {
+            [] => {}
+            [byte] => self.0.push(byte),
+            ref bytes => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn write_char(&mut self, letter: char) -> fmt::Result {
+        if letter.is_ascii() {
+            self.0.push(letter as u8);
+            return Ok(());
+        }
+        self.write_str(letter.encode_utf8(&mut [0; 4]))
     }
 }

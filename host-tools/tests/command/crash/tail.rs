@@ -48,7 +48,7 @@ fn the_tail_of_a_raw_trace_is_the_end_of_what_ran() {
     desk.run("calls sample.pt").assert_fails(1, "no code at 0x400146");
     desk.write("noise", "no trace");
     desk.run("tail noise").assert_fails(1, "no PSB");
-    desk.run("tail sample.pt -n 0").assert_fails(2, "1..=1000000");
+    desk.run("tail sample.pt -n 10000001").assert_fails(2, "at most 10000000");
 }
 
 #[test]
