@@ -184,6 +184,9 @@ fn each_cpu_is_a_stream_and_survives_export() {
     let tail = desk.run(&format!("{INSNS} --core 2")).stdout;
     assert!(wrapped.truth.ends_with(&tail) && (150_000..300_000).contains(&tail.lines().count()));
 
+    let laps = desk.run("tail dump --core 5 --no-fold -n 99").clean();
+    assert_eq!(laps.matches(" jump ").count(), 10, "{laps}");
+
     let info = desk.run("info dump").clean();
     let row = format!("core 2          12288 bytes, stopped, header at {:#x}", wrapped.header);
     assert!(info.contains("ELF memory dump") && info.contains(&row), "{info}");
