@@ -968,7 +968,7 @@ struct ptrail_reason {
      */
     uint64_t ip;
     /**
-     * For an exception, its vector.
+     * With `has_vector`, the exception's vector.
      */
     uint32_t vector;
     /**
@@ -979,6 +979,10 @@ struct ptrail_reason {
      * A `ptrail_trigger`.
      */
     uint8_t trigger;
+    /**
+     * Whether `vector` is known.
+     */
+    bool has_vector;
 };
 
 /**

@@ -73,12 +73,14 @@ pub struct Reason {
     pub message: *const c_char,
     /// For an exception, the address of the faulting instruction.
     pub ip: u64,
-    /// For an exception, its vector.
+    /// With `has_vector`, the exception's vector.
     pub vector: u32,
     /// The processor on which it happened, unless it is a request.
     pub cpu: u32,
     /// A `ptrail_trigger`.
     pub trigger: u8,
+    /// Whether `vector` is known.
+    pub has_vector: bool,
 }
 
 /// One processor's part of a capture.
@@ -165,7 +167,7 @@ pub unsafe extern "C" fn ptrail_export_reason(
         let faulted = reason.trigger == Trigger::Exception as u8;
         export.writer.write(&capture::Reason {
             cause: capture::Cause(reason.trigger),
-            number: faulted.then_some(reason.vector),
+            number: reason.has_vector.then_some(reason.vector),
             stream: (reason.trigger != Trigger::Request as u8).then_some(reason.cpu),
             ip: faulted.then_some(reason.ip),
             address: None,

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Desk, SAMPLE, json_lines, observed, squeezed};
+use crate::support::{Desk, SAMPLE, json_lines, observed, sample_file, squeezed};
 
 #[test]
 fn its_addresses_are_the_observed_ones() {
@@ -74,4 +74,29 @@ fn packets_need_no_code_and_have_whole_addresses() {
     let lines = json_lines(&desk.run("packets sample.pt --format json").clean());
     let tip = json!({"type": "packet", "offset": 30, "kind": "tip", "ip": "0x4000b0", "bytes": 2});
     assert_eq!((lines.len(), &lines[6]), (text.len(), &tip));
+}
+
+#[test]
+fn the_crash_log_names_the_guilty_function() {
+    let desk = Desk::new();
+    let log = sample_file("crash.log");
+    desk.write("crash.log", &log);
+    assert_eq!(desk.run("verify crash.log").status, Some(0));
+
+    let run = desk.run("tail crash.log --core 1 -n 6");
+    assert_eq!(run.status, Some(0));
+    let end = [
+        "0 call 0xffffffffc020109d parse_packet+0x2d -> 0xffffffffc0201030 copy_words",
+        "0 branch 0xffffffffc020104b copy_words+0x1b -> 0xffffffffc0201038 copy_words+0x8",
+        "0 loop the last entry ran 31 times",
+        "0 return 0xffffffffc020104d copy_words+0x1d -> 0xffffffffc02010a2 parse_packet+0x32",
+        "0 return 0xffffffffc02010aa parse_packet+0x3a -> 0x0",
+        "0 FAULT 0x0 (not completed: no code there) -> 0xffffffff81e01280",
+        "no code at the last address: the return at 0xffffffffc02010aa parse_packet+0x3a led there",
+    ];
+    let lines = squeezed(&run.stdout);
+    assert_eq!(lines[lines.len() - end.len()..], end);
+    // The dying kernel printed the same.
+    let printed = squeezed(&String::from_utf8(log).unwrap()).join("\n");
+    assert!(end.iter().all(|line| printed.contains(line)));
 }
