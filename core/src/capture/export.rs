@@ -310,6 +310,7 @@ impl Export<'_> {
         }
     }
 
+    #[inline(never)]
     fn take_trace(&mut self) {
         if let Some(decoder) = &mut self.decoder {
             self.trace = core::mem::take(&mut decoder.trace);

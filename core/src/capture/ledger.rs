@@ -84,11 +84,18 @@ impl<'a> Ledger<'a> {
     }
 
     /// The place that has the page, or else the first free one.
+    ///
+    /// It runs below the decoder's deepest frames, so it gets no frame of its own and no closure.
+    #[inline(always)]
     fn find(&self, address: u64, like: &Page) -> Option<usize> {
-        (0..WAYS).map(|way| self.place(address, like, way)).find(|place| {
-            let page = self.pages.get(*place);
-            page.is_some_and(|page| page.pending | page.written == 0 || page.is(address, like))
-        })
+        for way in 0..WAYS {
+            let place = self.place(address, like, way);
+            let page = self.pages.get(place)?;
+            if page.pending | page.written == 0 || page.is(address, like) {
+                return Some(place);
+            }
+        }
+        None
     }
 
     /// Notes that the code at `address` was read.
