@@ -39,10 +39,17 @@ build_modules() {
         grep -q 'objtool .*ptrail\.o' "$WORK/$name/.ptrail.o.cmd" || fail "objtool did not run"
         cp "$WORK/$name/ptrail.ko" "$WORK/$name.ko"
     done
-    mkdir "$WORK/crasher"
-    cp tests/system/kernel/crasher.c "$WORK/crasher"
+    build_test_module tests/system/kernel/crasher.c
+}
+
+# build_test_module SOURCE: makes a module of one C file, in $WORK.
+build_test_module() {
+    local name
+    name=$(basename "$1" .c)
+    mkdir "$WORK/$name"
+    cp "$1" "$WORK/$name"
     # No calls for ftrace, so that a trace of its addresses holds nothing else.
-    printf '%s\n' 'obj-m := crasher.o' 'ccflags-remove-y := $(CC_FLAGS_FTRACE)' >"$WORK/crasher/Kbuild"
-    quiet_make crasher -C "$headers" M="$WORK/crasher" CONFIG_DEBUG_INFO_BTF_MODULES= modules
-    cp "$WORK/crasher/crasher.ko" "$WORK"
+    printf '%s\n' "obj-m := $name.o" 'ccflags-remove-y := $(CC_FLAGS_FTRACE)' >"$WORK/$name/Kbuild"
+    quiet_make "$name" -C "$(linux_headers)" M="$WORK/$name" CONFIG_DEBUG_INFO_BTF_MODULES= modules
+    cp "$WORK/$name/$name.ko" "$WORK"
 }
