@@ -30,7 +30,7 @@ proven=$(grep -vc '(inferred)$' report)
 ((proven > 190)) || fail "the report proves only $proven instructions"
 head -n "$proven" instructions | cut -d' ' -f1 | diff - <(tail -n "$proven" truth.0) ||
     fail "the report is not as observed"
-sed -n "$((proven + 1))p" report | grep -q 'ud2 (inferred)$' || fail "the report lacks the ud2"
+sed "1,${proven}d" report | paste -sd' ' | grep -qx '[^()]* ud2 (inferred)' || fail "the report must end at the ud2"
 
 objdump -d -M intel --no-show-raw-insn "$programs/crash.efi" |
     awk '{ sub(/:$/, "", $1); sub(/^movabs$/, "mov", $2); print $1, $2 }' >listing

@@ -244,6 +244,10 @@ enum ptrail_class
      * `VMLAUNCH` or `VMRESUME`.
      */
     PTRAIL_CLASS_VM_ENTRY,
+    /**
+     * `UD0`, `UD1` or `UD2`. It always faults, so nothing can be inferred past it.
+     */
+    PTRAIL_CLASS_UNDEFINED,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L

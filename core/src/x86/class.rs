@@ -35,6 +35,8 @@ pub enum Class {
     FarReturn,
     /// `VMLAUNCH` or `VMRESUME`.
     VmEntry,
+    /// `UD0`, `UD1` or `UD2`. It always faults, so nothing can be inferred past it.
+    Undefined,
 }
 
 impl Class {
@@ -46,7 +48,7 @@ impl Class {
         const ALL: [Class; 16] = {
             use Class::*;
             [Other, MovCr3, Vmptrld, Ptwrite, Jump, Call, Conditional, Return, IndirectJump,
-             IndirectCall, FarJump, FarCall, Interrupt, FarReturn, VmEntry, Other]
+             IndirectCall, FarJump, FarCall, Interrupt, FarReturn, VmEntry, Undefined]
         };
         ALL[bits as usize & 0xf]
     }

@@ -28,6 +28,8 @@ const MZ: Form = Form::modrm(Immediate::Operand, Class::Other);
 const NONE: Form = Form::bare(Immediate::None, Class::Other);
 const RET: Form = Form::bare(Immediate::None, Class::Return);
 const RET_W: Form = Form::bare(Immediate::Word, Class::Return);
+const UD: Form = Form::bare(Immediate::None, Class::Undefined);
+const UD_M: Form = Form::modrm(Immediate::None, Class::Undefined);
 const V: Form = Form::bare(Immediate::WideOperand, Class::Other);
 const WB: Form = Form::bare(Immediate::WordAndByte, Class::Other);
 const Z: Form = Form::bare(Immediate::Operand, Class::Other);
@@ -76,7 +78,7 @@ static ONE_BYTE: [Form; 256] = [
 
 static TWO_BYTE: [Form; 256] = [
     /* 00 */ M,         IRREGULAR, M,         M,         M,         FCALL,     NONE,      FRET,
-    /* 08 */ NONE,      NONE,      M,         NONE,      M,         M,         NONE,      MB,
+    /* 08 */ NONE,      NONE,      M,         UD,        M,         M,         NONE,      MB,
     /* 10 */ M,         M,         M,         M,         M,         M,         M,         M,
     /* 18 */ M,         M,         M,         M,         M,         M,         M,         M,
     /* 20 */ B,         B,         IRREGULAR, B,         M,         M,         M,         M,
@@ -98,7 +100,7 @@ static TWO_BYTE: [Form; 256] = [
     /* A0 */ NONE,      NONE,      NONE,      M,         MB,        M,         M,         M,
     /* A8 */ NONE,      NONE,      NONE,      M,         MB,        M,         IRREGULAR, M,
     /* B0 */ M,         M,         M,         M,         M,         M,         M,         M,
-    /* B8 */ M,         M,         MB,        M,         M,         M,         M,         M,
+    /* B8 */ M,         UD_M,      MB,        M,         M,         M,         M,         M,
     /* C0 */ M,         M,         MB,        M,         MB,        MB,        MB,        IRREGULAR,
     /* C8 */ NONE,      NONE,      NONE,      NONE,      NONE,      NONE,      NONE,      NONE,
     /* D0 */ M,         M,         M,         M,         M,         M,         M,         M,
@@ -106,5 +108,5 @@ static TWO_BYTE: [Form; 256] = [
     /* E0 */ M,         M,         M,         M,         M,         M,         M,         M,
     /* E8 */ M,         M,         M,         M,         M,         M,         M,         M,
     /* F0 */ M,         M,         M,         M,         M,         M,         M,         M,
-    /* F8 */ M,         M,         M,         M,         M,         M,         M,         M,
+    /* F8 */ M,         M,         M,         M,         M,         M,         M,         UD_M,
 ];

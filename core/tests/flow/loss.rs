@@ -143,3 +143,11 @@ fn an_overflow_after_the_psb_of_bdm70_is_one_gap() {
         [Reason::Overflow { resume: Some(0x1000) }]
     );
 }
+
+#[test]
+fn nothing_is_inferred_past_an_instruction_that_always_faults() {
+    for trap in [&[0x0f, 0x0b][..], &[0x0f, 0xff, 0xc0], &[0x67, 0x0f, 0xb9, 0x40, 0x02]] {
+        let history = decode(&from(0x1000, &[]), &[&[NOP], trap, &[NOP, RET]].concat());
+        assert_eq!(history.inferred, [0x1000, 0x1001], "{trap:x?}");
+    }
+}

@@ -33,6 +33,7 @@ impl Instruction {
         match self.class {
             Class::Jump | Class::Call => self.target == Some(next),
             Class::Conditional => self.target == Some(next) || next == self.end(),
+            Class::Undefined => false,
             class => class.is_branch() || next == self.end(),
         }
     }

@@ -178,7 +178,7 @@ pub fn error(reason: Reason) -> Value {
 
 pub fn class(class: Class) -> &'static str {
     match class {
-        Class::Other | Class::MovCr3 | Class::Vmptrld => "other",
+        Class::Other | Class::MovCr3 | Class::Vmptrld | Class::Undefined => "other",
         Class::Ptwrite => "ptwrite",
         Class::Jump | Class::IndirectJump => "jump",
         Class::Call | Class::IndirectCall => "call",

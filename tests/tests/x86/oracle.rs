@@ -31,6 +31,7 @@ pub fn class(instruction: &Instruction) -> Class {
         Retf | Iret | Iretd | Iretq | Sysret | Sysretq | Sysexit | Sysexitq => Class::FarReturn,
         Erets | Eretu | Uiret => Class::FarReturn,
         Vmlaunch | Vmresume => Class::VmEntry,
+        Ud0 | Ud1 | Ud2 => Class::Undefined,
         _ if instruction.flow_control() == FlowControl::ConditionalBranch => Class::Conditional,
         _ => Class::Other,
     }

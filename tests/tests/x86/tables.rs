@@ -94,6 +94,7 @@ fn class_mark(class: Class) -> &'static str {
         Class::FarCall => "FCALL",
         Class::FarReturn => "FRET",
         Class::Interrupt => "INT",
+        Class::Undefined => "UD",
         _ => panic!("no opcode was {class:?} throughout until now: give it a mark"),
     }
 }

@@ -22,7 +22,7 @@ pub(super) const fn verb(class: Class) -> &'static str {
         Class::FarReturn => "far ret",
         Class::Interrupt => "int",
         Class::VmEntry => "vm enter",
-        Class::Other | Class::MovCr3 | Class::Vmptrld | Class::Ptwrite => "run",
+        Class::Other | Class::MovCr3 | Class::Vmptrld | Class::Ptwrite | Class::Undefined => "run",
     }
 }
 

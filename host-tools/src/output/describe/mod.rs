@@ -62,6 +62,7 @@ pub const fn class(class: Class) -> &'static str {
         Class::FarJump => "far_jump",
         Class::FarCall => "far_call",
         Class::Interrupt => "interrupt",
+        Class::Undefined => "undefined",
         Class::FarReturn => "far_return",
         Class::VmEntry => "vm_entry",
     }
