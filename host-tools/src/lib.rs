@@ -7,6 +7,7 @@
 //! | [`decode`] | a recording through the core's decoders |
 //! | [`verify`] | a capture against its digests, iced-x86 and the binaries |
 //! | [`output`] | the formats `text`, `addr` and `json`, shared by the commands |
+//! | [`perf_data`] | writes the records of a perf.data file |
 //! | `record` | a running program to a capture, by ptrace, on x86-64 Linux |
 //! | [`style`] | the flags that shape the software tracer's output |
 //! | [`command`] | one module for each command |
@@ -18,6 +19,7 @@ pub mod decode;
 mod error;
 pub mod input;
 pub mod output;
+pub mod perf_data;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod record;
 pub mod recording;
