@@ -53,7 +53,7 @@ impl From<Refusal> for Error {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Machine {
     pub queue: Queue,
     pub clock: Clock,

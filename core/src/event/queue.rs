@@ -9,7 +9,7 @@ const MOST_PER_PACKET: usize = 9;
 const MOST_OUTSIDE_PSB: usize = 5;
 
 /// A ring of events: first those that are ready, then those held back for a later packet.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Queue {
     slots: [Event; CAPACITY],
     head: usize,

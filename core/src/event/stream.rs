@@ -10,7 +10,7 @@ use crate::packet::{Halt, Miss, Reader, SyncTo};
 /// How many packets one step reads while waiting for an event.
 const PACKETS_PER_STEP: usize = 16;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Stream {
     pub reader: Reader,
     pub machine: Machine,

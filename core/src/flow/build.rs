@@ -11,7 +11,7 @@ use crate::x86::{self, Class};
 /// The most instructions, and the most direct jumps and calls, in one node.
 const MOST_INSTRUCTIONS: u8 = 64;
 const MOST_JUMPS: u8 = 4;
-const MOST_STEP_BYTES: usize =
+pub(super) const MOST_STEP_BYTES: usize =
     MOST_INSTRUCTIONS as usize + (MOST_JUMPS as usize + 1) * LONGEST_STEP;
 
 /// The most silent nodes in a row that the sprint runs through, which bounds its work per packet.

@@ -172,6 +172,13 @@ impl Cache {
             && self.len() + 2 <= self.table_end / SLOT_SIZE / 4 * 3
     }
 
+    /// How many more times `has_room` is sure to say yes.
+    pub fn spare(&self, steps: usize) -> usize {
+        let slots = (self.table_end / SLOT_SIZE / 4 * 3).saturating_sub(self.len());
+        let bytes = (self.nodes_start - self.steps_end) as usize;
+        (bytes / (steps + 2 * NODE_SIZE as usize)).min(slots as usize / 2)
+    }
+
     #[inline]
     fn address(&self, id: NodeId) -> *mut Node {
         debug_assert!((self.nodes_start..self.size).contains(&id.0));

@@ -11,6 +11,7 @@ mod bind;
 mod branch;
 mod build;
 mod cache;
+mod checkpoint;
 mod config;
 mod contexts;
 mod decoder;
@@ -24,6 +25,7 @@ mod sprint;
 mod step;
 mod steps;
 
+pub use checkpoint::Checkpoint;
 pub use config::{CodeSegment, Config, Recovery};
 pub use decoder::{ArenaTooSmall, Decoder, MIN_ARENA, Progress, arena_size};
 pub use gap::{Found, Gap, Reason};

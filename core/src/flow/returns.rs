@@ -8,7 +8,7 @@ const SIZE: usize = 64;
 
 /// A ring of the nodes that calls return to. Popped entries are erased, so the depth need not be
 /// counted.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Returns {
     top: usize,
     nodes: [NodeId; SIZE],

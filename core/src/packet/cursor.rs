@@ -14,7 +14,7 @@ pub(super) const LOOKAHEAD: usize = 18;
 /// Only [`fill`](Self::fill) calls the trace, and the decoders call that from their outermost
 /// frame, so that a walk of tables never comes on top of their own use of the stack. All else is
 /// handed the trace's current `segment`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Cursor {
     offset: u64,
     /// The offset of the current piece's first byte.

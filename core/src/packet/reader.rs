@@ -37,7 +37,7 @@ enum State {
 }
 
 /// Reads packets, and finds its way back to a PSB after an error.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Reader {
     cursor: Cursor,
     pub parser: Parser,

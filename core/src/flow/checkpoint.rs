@@ -1,0 +1,74 @@
+//! What a caller needs to decode ahead of its own consumer, and to take that back.
+
+use super::build::MOST_STEP_BYTES;
+use super::engine::{State, Walk};
+use super::returns::Returns;
+use super::{Decoder, Found, Gap, Reason};
+use crate::event::Stream;
+
+/// A [`Decoder`]'s place in a PT trace and in the code. It holds nothing of the cache, so it stays
+/// good when that is emptied.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    walk: Walk,
+    stream: Stream,
+    returns: Returns,
+    gap: Gap,
+}
+
+impl<T, C> Decoder<'_, T, C> {
+    /// The present place.
+    pub fn checkpoint(&self) -> Checkpoint {
+        let engine = &*self.engine;
+        let (walk, stream, returns) = (&engine.walk, &engine.stream, &engine.returns);
+        let mut place = Checkpoint {
+            walk: walk.clone(),
+            stream: stream.clone(),
+            returns: returns.clone(),
+            gap: engine.gap,
+        };
+        place.returns.spill(engine.cache.nodes());
+        place
+    }
+
+    /// Goes back to a place in the same trace, which must be a single segment such as a slice.
+    pub fn restore(&mut self, place: &Checkpoint) {
+        let engine = &mut *self.engine;
+        engine.walk.clone_from(&place.walk);
+        engine.stream.clone_from(&place.stream);
+        engine.returns.clone_from(&place.returns);
+        engine.gap = place.gap;
+        engine.leave_context();
+    }
+
+    /// Leaves out the start of the next block, up to its instruction at `ip`. There must be no call
+    /// before that.
+    pub const fn skip_to(&mut self, ip: u64) {
+        self.engine.walk.jump(ip);
+    }
+
+    /// Gives up on the flow as after a mismatch, and reports the gap in due course.
+    pub fn abandon_flow(&mut self) {
+        let (code, length, found) = (Default::default(), 0, Found::Other);
+        self.engine.lose(Reason::Mismatch { code, length, found });
+    }
+
+    /// Whether tracing is on and the flow is being followed.
+    pub fn is_following(&self) -> bool {
+        self.engine.walk.state == State::On
+    }
+
+    /// Whether the last packet is used up, so that all further blocks are inferred.
+    pub fn is_past_end(&self) -> bool {
+        let (walk, stream) = (&self.engine.walk, &self.engine.stream);
+        stream.reader.used_up
+            && stream.machine.queue.is_empty()
+            && walk.outcomes.is_empty()
+            && walk.state != State::Lost
+    }
+
+    /// How many more blocks are sure to be cached before the cache has to be emptied.
+    pub fn spare_blocks(&self) -> usize {
+        self.engine.cache.spare(MOST_STEP_BYTES)
+    }
+}
