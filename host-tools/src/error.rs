@@ -39,6 +39,9 @@ pub enum Error {
     /// The trace is sound, but no packet in it proves that an instruction ran.
     #[error("nothing was decoded: no packet in the trace proves that an instruction ran")]
     NothingRan,
+    /// Instructions ran, but none of those that were asked for.
+    #[error("nothing was decoded: instructions ran, but none that the flags select")]
+    NothingSelected,
     /// A capture fails a check, and this is the first.
     #[error("not verified: {0}")]
     Unverified(String),

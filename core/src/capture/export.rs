@@ -98,7 +98,7 @@ impl<S: Subject> Code for Watched<'_, S> {
         let count = self.subject.read(space, address, buffer.get_mut(..size).unwrap_or_default());
         let in_kernel = self.subject.is_shared(address);
         let shared = in_kernel || self.canonical(space).cr3.is_none();
-        let pid = self.pid.filter(|_| !in_kernel);
+        let pid = self.subject.running().or(self.pid).filter(|_| !in_kernel);
         if count > 0 {
             self.ledger.touch(space, pid, shared, address);
         }
@@ -108,6 +108,7 @@ impl<S: Subject> Code for Watched<'_, S> {
     /// The format has no aliases, so code is shared only if it is the same under every CR3.
     fn canonical(&self, space: &AddressSpace) -> AddressSpace {
         AddressSpace { cr3: self.subject.canonical(space).cr3.and(space.cr3), ..*space }
+            .in_process(self.subject.running())
     }
 
     fn travel(&mut self, time: u64) -> Travel {

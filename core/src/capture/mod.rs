@@ -51,7 +51,8 @@ pub use hole::Hole;
 pub use ledger::{CELL, Cell};
 pub use reader::{Damage, Frame, OpenError, Reader};
 pub use records::{
-    Cause, Code, Digest, End, Fields, Header, Module, Patch, Reason, Record, Scope, Symbol, Trace,
+    Cause, Code, Digest, End, Fields, Header, Module, Patch, Reason, Record, Scope, Switch,
+    SwitchAddress, Symbol, ThreadName, Trace,
 };
 pub use stream::{Format, Registers, Settings, Stream};
 pub use stretch::Clipped;

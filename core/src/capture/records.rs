@@ -4,7 +4,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Hole, Registers, Stream};
-use crate::cpu::AddressSpace;
+use crate::cpu::{AddressSpace, WallClock};
+use crate::view::Thread;
 
 /// The fields of one kind of record.
 pub trait Fields: Serialize {
@@ -54,6 +55,10 @@ records! {
     9 => Patch<'a>,
     10 => Symbol<'a>,
     11 => Module<'a>,
+    12 => Switch,
+    13 => ThreadName<'a>,
+    14 => WallClock,
+    15 => SwitchAddress,
 }
 
 /// Writes a slice in one piece. The bytes on the wire are the same either way.
@@ -253,4 +258,36 @@ pub struct Module<'a> {
     /// The file's build id, or nothing.
     #[serde(serialize_with = "in_one_piece")]
     pub build_id: &'a [u8],
+}
+
+/// A change of the thread that a processor's stream is the trace of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Switch {
+    /// The stream.
+    pub stream: u32,
+    /// The TSC from which it holds.
+    pub time: u64,
+    /// The thread, or `None` if it is not known.
+    pub thread: Option<Thread>,
+}
+
+/// What a thread was called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct ThreadName<'a> {
+    /// The thread.
+    pub thread: Thread,
+    /// The TSC from which it holds, or zero.
+    pub from: u64,
+    /// The name.
+    pub name: &'a str,
+}
+
+/// Where switches are made, so that the thread can change at the very instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct SwitchAddress {
+    /// The address of Linux's `__switch_to`, or of its like.
+    pub address: u64,
 }

@@ -19,6 +19,11 @@ pub trait Subject: image::Code {
     fn enter_process(&mut self, pid: Option<u32>) {
         let _ = pid;
     }
+
+    /// The process that is running, for code that follows a processor's switches as it travels.
+    fn running(&self) -> Option<u32> {
+        None
+    }
 }
 
 /// Names for addresses. `()` has none, and a slice must be in order of address.

@@ -12,6 +12,7 @@ mod model;
 pub mod msr;
 mod output;
 mod state;
+mod wall;
 
 pub use capabilities::{Capabilities, Features, OutputFeatures};
 pub use clock::ClockParameters;
@@ -22,3 +23,4 @@ pub use mode::{AddressSpace, Mode};
 pub use model::{Model, ParseModelError};
 pub use output::{Output, TopaEntry};
 pub use state::SavedState;
+pub use wall::WallClock;

@@ -31,3 +31,15 @@ pub struct AddressSpace {
     /// The address of the guest's VMCS. Always `None` outside a guest.
     pub vmcs: Option<u64>,
 }
+
+impl AddressSpace {
+    /// A name for this space in the process `pid`, for a trace that does not tell processes apart.
+    /// It is no real space, and serves only as a [canonical](crate::image::Code::canonical) one.
+    #[must_use]
+    #[inline]
+    pub fn in_process(self, pid: Option<u32>) -> Self {
+        // No VMCS has any of its low or high twelve bits set, and Linux's numbers have 22 bits.
+        let mark = |pid: u32| (u64::from(pid) + 1).rotate_right(12);
+        Self { vmcs: pid.map(|pid| self.vmcs.unwrap_or(0) ^ mark(pid)).or(self.vmcs), ..self }
+    }
+}

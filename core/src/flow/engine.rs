@@ -238,6 +238,8 @@ impl Engine {
             }
             Travel::Arrived(times) => {
                 self.walk.code_valid = times;
+                // Another process may be running now.
+                self.leave_context();
                 true
             }
         }

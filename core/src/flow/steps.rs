@@ -70,6 +70,12 @@ impl<'a> Instructions<'a> {
         self.left == 0
     }
 
+    /// Keeps at most the first `count`.
+    #[inline]
+    pub fn truncate(&mut self, count: u32) {
+        self.left = self.left.min(count);
+    }
+
     /// How far along they are, without the borrow.
     #[inline]
     pub(crate) const fn bookmark(&self) -> Bookmark {

@@ -24,6 +24,8 @@ pub trait Code {
     }
 
     /// For code that changed while it was traced: moves one change closer to how it was at `time`.
+    /// On arrival it is asked again for its [`canonical`](Self::canonical) space, so code that
+    /// follows a processor from one process to another can keep what is cached of each.
     fn travel(&mut self, time: u64) -> Travel {
         let _ = time;
         Travel::Arrived(0..u64::MAX)

@@ -13,6 +13,7 @@ mod records;
 mod report;
 mod rotate;
 mod tail;
+mod threads;
 mod timeline;
 
 pub use branches::{Branch, Branches};
@@ -25,6 +26,7 @@ pub use records::Records;
 pub use report::Disassembly;
 pub use report::{Annotate, Report, Role, Subject};
 pub use tail::{Beginning, Tail, TailOptions};
+pub use threads::{Execution, Executions, Passage, Switch, Thread, Threads};
 pub use timeline::{Feed, Lane, Moment, Timeline, reach, resolution};
 
 use crate::event::Event;

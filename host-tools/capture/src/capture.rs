@@ -1,7 +1,8 @@
 //! A capture in memory.
 
-use ptrail::capture::{Code, Module, Patch, Reason, Stream, Symbol};
-use ptrail::cpu::SavedState;
+use ptrail::capture::{Code, Module, Patch, Reason, Stream, Symbol, ThreadName};
+use ptrail::cpu::{SavedState, WallClock};
+use ptrail::view::Switch;
 
 use crate::Pieces;
 
@@ -22,6 +23,12 @@ pub struct Capture<'a> {
     pub symbols: Vec<Symbol<'a>>,
     /// The files that it came from.
     pub modules: Vec<Module<'a>>,
+    /// The names of threads.
+    pub threads: Vec<ThreadName<'a>>,
+    /// What turns the TSC into the operating system's time.
+    pub wall_clock: Option<WallClock>,
+    /// The address of `__switch_to`, if switches are to be made exact there.
+    pub switch_address: Option<u64>,
 }
 
 /// One stream and its trace.
@@ -33,11 +40,13 @@ pub struct Traced<'a> {
     pub state: Option<SavedState>,
     /// The trace.
     pub trace: Pieces<'a>,
+    /// For a CPU's stream, which thread ran when, in order of time.
+    pub switches: Vec<Switch>,
 }
 
 impl<'a> Traced<'a> {
     /// A stream with no saved registers.
     pub const fn new(stream: Stream<'a>, trace: Pieces<'a>) -> Self {
-        Self { stream, state: None, trace }
+        Self { stream, state: None, trace, switches: Vec::new() }
     }
 }

@@ -1,32 +1,52 @@
-//! Finding the items that lie near an address.
+//! Finding the items of a process that lie near an address.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
-const PAGE: u64 = 4096;
+/// The smallest granule is a page, and each level has granules 64 times as large as the last.
+const fn granule(level: u32, address: u64) -> u64 {
+    address >> (12 + 6 * level)
+}
+const TOP_LEVEL: u32 = 8;
 
 /// The last of `size` addresses from `first` on, or `first` if there are none.
 pub(crate) fn last_of(first: u64, size: u64) -> u64 {
     first.saturating_add(size.saturating_sub(1))
 }
 
-/// The numbers of the items on each page, in order.
+/// The numbers of items by process and granule. An item is on the lowest level at which it spans
+/// only a few granules, so a large one costs no more than a small one.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Index(HashMap<u64, Vec<usize>>);
+pub(crate) struct Index {
+    granules: FxHashMap<(Option<u32>, u32, u64), Vec<usize>>,
+    /// A bit for each level in use.
+    levels: u16,
+}
 
 impl Index {
-    /// Indexes items by their address and size.
-    pub fn new(items: impl Iterator<Item = (u64, u64)>) -> Self {
-        let mut pages: HashMap<u64, Vec<usize>> = HashMap::new();
-        for (number, (address, size)) in items.enumerate() {
-            for page in address / PAGE..=last_of(address, size) / PAGE {
-                pages.entry(page).or_default().push(number);
-            }
+    /// Indexes items by their process, if they have one, their address and their size.
+    pub fn new(items: impl Iterator<Item = (Option<u32>, u64, u64)>) -> Self {
+        let mut index = Self::default();
+        for (number, (pid, first, size)) in items.enumerate() {
+            let span = |level| granule(level, first)..=granule(level, last_of(first, size));
+            let is_short = |level: &u32| span(*level).end() - span(*level).start() < 4;
+            let level = (0..TOP_LEVEL).find(is_short).unwrap_or(TOP_LEVEL);
+            index.levels |= 1 << level;
+            span(level)
+                .for_each(|at| index.granules.entry((pid, level, at)).or_default().push(number));
         }
-        Self(pages)
+        index
     }
 
-    /// The items that share a page with `address`.
-    pub fn near(&self, address: u64) -> &[usize] {
-        self.0.get(&(address / PAGE)).map_or(&[], Vec::as_slice)
+    /// In order, the items of `pid` or of no process that may share a page with `address`.
+    pub fn near(&self, pid: Option<u32>, address: u64) -> Vec<usize> {
+        let mut numbers = Vec::new();
+        for level in (0..=TOP_LEVEL).filter(|level| self.levels & 1 << level != 0) {
+            for owner in std::iter::once(None).chain(pid.map(Some)) {
+                let found = self.granules.get(&(owner, level, granule(level, address)));
+                numbers.extend(found.into_iter().flatten());
+            }
+        }
+        numbers.sort_unstable();
+        numbers
     }
 }

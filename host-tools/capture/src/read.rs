@@ -1,12 +1,13 @@
 //! The records of a file to a capture in memory, with an account of what is lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 
 use ptrail::buffer::Fault;
 use ptrail::capture::{Damage, Digest, OpenError, Reader, Record, Stream};
 use ptrail::cpu::SavedState;
+use ptrail::view::Switch;
 
 use crate::{Capture, Pieces, Traced};
 
@@ -74,6 +75,7 @@ struct Gathered<'a> {
     state: Option<SavedState>,
     parts: Vec<Part<'a>>,
     digests: Vec<(u32, Digest)>,
+    switches: Vec<(u32, Switch)>,
 }
 
 impl<'a> Loaded<'a> {
@@ -128,6 +130,16 @@ impl<'a> Loaded<'a> {
             Record::Patch(patch) => capture.patches.push(patch),
             Record::Symbol(symbol) => capture.symbols.push(symbol),
             Record::Module(module) => capture.modules.push(module),
+            Record::ThreadName(name) => capture.threads.push(name),
+            Record::WallClock(clock) => capture.wall_clock = Some(clock),
+            Record::SwitchAddress(at) => capture.switch_address = Some(at.address),
+            Record::Switch(record) => {
+                let switches = &mut streams.entry(record.stream).or_default().switches;
+                if switches.last().is_some_and(|(_, last)| last.time > record.time) {
+                    return None;
+                }
+                switches.push((number, Switch { time: record.time, thread: record.thread }));
+            }
             Record::Stream(stream) => {
                 let gathered = streams.entry(stream.id).or_default();
                 if gathered.stream.is_some() || stream.size > LARGEST_STREAM {
@@ -188,7 +200,8 @@ impl<'a> Loaded<'a> {
             }
         }
         trace.skip_to(stream.size, Fault::NotCaptured);
-        self.capture.streams.push(Traced { stream, state: gathered.state, trace });
+        let switches = trusted(&gathered.switches, &self.losses);
+        self.capture.streams.push(Traced { stream, state: gathered.state, trace, switches });
 
         let mut reached = 0;
         gathered.digests.sort_by_key(|(_, digest)| digest.start);
@@ -207,4 +220,20 @@ impl<'a> Loaded<'a> {
         let from = &self.digests[self.digests.partition_point(|digest| digest.stream < stream)..];
         &from[..from.partition_point(|digest| digest.stream == stream)]
     }
+}
+
+/// A stream's switches are written in one run. Where the record after one is lost, that may have
+/// been the next switch, so the thread is not known.
+fn trusted(switches: &[(u32, Switch)], losses: &[Loss]) -> Vec<Switch> {
+    let firsts = losses.iter().filter_map(|loss| match loss {
+        Loss::Records(numbers) => Some(numbers.start),
+        Loss::Malformed(number) => Some(u64::from(*number)),
+        _ => None,
+    });
+    let lost: BTreeSet<_> = firsts.collect();
+    let trust = |&(number, Switch { time, thread }): &(u32, Switch)| Switch {
+        time,
+        thread: thread.filter(|_| !lost.contains(&(u64::from(number) + 1))),
+    };
+    switches.iter().map(trust).collect()
 }

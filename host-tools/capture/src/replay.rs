@@ -38,8 +38,10 @@ pub fn replay(
 ) {
     let blocks = traced.trace.held().clamp(1 << 8, 1 << 18);
     let mut arena: Box<[MaybeUninit<u8>]> = Box::new_uninit_slice(flow::arena_size(blocks));
-    let (code, config) =
-        (Cell::new(timeline.at_end(traced.stream.pid)), traced.stream.settings.config());
+    let (code, config) = (
+        Cell::new(timeline.at_end(traced.stream.pid).following(&traced.switches)),
+        traced.stream.settings.config(),
+    );
     let mut trace = traced.trace.borrowed();
     let mut idle = Decoder::init(&mut arena, &config, &[][..], Shared(&code))
         .expect("`arena_size` gives no less than the minimum");

@@ -1,11 +1,12 @@
 //! Code that depends on the address space and on the time.
 
-use std::borrow::Cow;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
+use bytes::Bytes;
 use ptrail::capture::{CELL, Code, Patch, Scope};
 use ptrail::cpu::AddressSpace;
 use ptrail::image::{self, Travel};
+use ptrail::view::Switch;
 
 use crate::index::{Index, last_of};
 
@@ -13,7 +14,60 @@ use crate::index::{Index, last_of};
 #[derive(Clone, Debug)]
 struct Version<'a> {
     place: Code<'static>,
-    bytes: Cow<'a, [u8]>,
+    bytes: Held<'a>,
+}
+
+#[derive(Clone, Debug)]
+enum Held<'a> {
+    Borrowed(&'a [u8]),
+    Shared(Bytes),
+}
+
+impl Deref for Held<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
+        }
+    }
+}
+
+impl<'a> Version<'a> {
+    fn new(Code { scope, from, until, address, .. }: Code<'_>, bytes: Held<'a>) -> Self {
+        Self { place: Code { scope, from, until, address, bytes: &[] }, bytes }
+    }
+
+    fn last(&self) -> u64 {
+        last_of(self.place.address, self.bytes.len() as u64)
+    }
+}
+
+/// For each of `versions`, whether its process may ever have other code at any of its addresses.
+fn contested(versions: &[Version<'_>]) -> Vec<bool> {
+    let hull = |of_all: bool| {
+        let those = versions.iter().filter(|it| it.place.scope.pid.is_none() == of_all);
+        those.fold((u64::MAX, 0), |hull, it| (hull.0.min(it.place.address), hull.1.max(it.last())))
+    };
+    let (of_all, of_some) = (hull(true), hull(false));
+    let meets_others = |it: &Version<'_>| {
+        let (first, last) = if it.place.scope.pid.is_none() { of_some } else { of_all };
+        first <= it.last() && it.place.address <= last
+    };
+    let mut contested: Vec<_> = versions.iter().map(meets_others).collect();
+    let mut order: Vec<_> = versions.iter().zip(0..).collect();
+    order.sort_by_key(|(it, _)| (it.place.scope.pid, it.place.address));
+    for process in order.chunk_by(|a, b| a.0.place.scope.pid == b.0.place.scope.pid) {
+        let mut furthest = process[0];
+        for &(version, number) in &process[1..] {
+            if version.place.address <= furthest.0.last() {
+                (contested[number], contested[furthest.1]) = (true, true);
+            }
+            furthest = std::cmp::max_by_key(furthest, (version, number), |(it, _)| it.last());
+        }
+    }
+    contested
 }
 
 /// Of the records that hold at an address, the one with the highest rank counts.
@@ -40,9 +94,12 @@ struct Change {
 /// All the code of a capture. [`at_end`](Self::at_end) gives a decoder's view of it.
 #[derive(Clone, Debug, Default)]
 pub struct Timeline<'a> {
-    /// Each of these three is in order of time.
+    /// Each of these four is in order of time.
     versions: Vec<Version<'a>>,
     edits: Vec<Edit>,
+    /// When any code comes, goes or changes.
+    times: Vec<u64>,
+    /// Those of them at which cached code goes stale.
     changes: Vec<Change>,
     version_index: Index,
     edit_index: Index,
@@ -52,12 +109,25 @@ pub struct Timeline<'a> {
 impl<'a> Timeline<'a> {
     /// The history that these records tell.
     pub fn new(code: &[Code<'a>], patches: &[Patch<'_>]) -> Self {
-        let mut versions: Vec<_> = (code.iter())
-            .map(|&Code { scope, from, until, address, bytes }| Version {
-                place: Code { scope, from, until, address, bytes: &[] },
-                bytes: bytes.into(),
-            })
-            .collect();
+        let versions = code.iter().map(|code| Version::new(*code, Held::Borrowed(code.bytes)));
+        Self::build(versions.collect(), &vec![true; code.len()], patches)
+    }
+
+    /// The same for mapped files, each given as a record and its bytes, which are not copied.
+    ///
+    /// A file that takes the place of nothing comes and goes with no pass over a decoder's cache.
+    /// So what was cached of it still decodes at a time when it is not mapped.
+    pub fn of_files<'c>(
+        files: impl Iterator<Item = (Code<'c>, Bytes)>,
+        patches: &[Patch<'_>],
+    ) -> Self {
+        let versions: Vec<_> =
+            files.map(|(at, bytes)| Version::new(at, Held::Shared(bytes))).collect();
+        let contested = contested(&versions);
+        Self::build(versions, &contested, patches)
+    }
+
+    fn build(mut versions: Vec<Version<'a>>, makes_stale: &[bool], patches: &[Patch<'_>]) -> Self {
         let mut edits: Vec<_> = (patches.iter())
             .map(|&Patch { scope, time, address, old, new }| Edit {
                 place: Patch { scope, time, address, old: &[], new: &[] },
@@ -65,34 +135,41 @@ impl<'a> Timeline<'a> {
                 new: new.into(),
             })
             .collect();
-        versions.sort_by_key(|version| rank(&version.place));
         edits.sort_by_key(|edit| edit.place.time);
+        let size_of = |edit: &Edit| edit.old.len().max(edit.new.len()) as u64;
 
-        let change =
-            |time, first, size: usize| Change { time, first, last: last_of(first, size as u64) };
-        let mut changes = Vec::new();
-        for code in code {
-            let times = [Some(code.from), code.until].into_iter().flatten();
-            changes.extend(times.map(|time| change(time, code.address, code.bytes.len())));
+        let (mut times, mut changes) = (Vec::new(), Vec::new());
+        for (version, &makes_stale) in versions.iter().zip(makes_stale) {
+            let (Code { from, until, address: first, .. }, last) = (version.place, version.last());
+            for time in [Some(from), until].into_iter().flatten() {
+                times.push(time);
+                changes.extend(makes_stale.then_some(Change { time, first, last }));
+            }
         }
-        changes.extend(
-            patches.iter().map(|p| change(p.time, p.address, p.old.len().max(p.new.len()))),
-        );
+        for edit in &edits {
+            let Patch { time, address: first, .. } = edit.place;
+            times.push(time);
+            changes.push(Change { time, first, last: last_of(first, size_of(edit)) });
+        }
+        times.retain(|time| *time > 0);
+        times.sort_unstable();
         changes.retain(|change| change.time > 0);
         changes.sort_by_key(|change| change.time);
+        versions.sort_by_key(|version| rank(&version.place));
 
         let scopes =
-            code.iter().map(|code| code.scope).chain(patches.iter().map(|patch| patch.scope));
+            versions.iter().map(|v| v.place.scope).chain(edits.iter().map(|e| e.place.scope));
         Self {
             version_index: Index::new(
-                versions.iter().map(|v| (v.place.address, v.bytes.len() as u64)),
+                versions.iter().map(|v| (v.place.scope.pid, v.place.address, v.bytes.len() as u64)),
             ),
             edit_index: Index::new(
-                edits.iter().map(|e| (e.place.address, e.old.len().max(e.new.len()) as u64)),
+                edits.iter().map(|e| (e.place.scope.pid, e.place.address, size_of(e))),
             ),
             depends_on_cr3: { scopes }.any(|scope| scope.cr3.is_some()),
             versions,
             edits,
+            times,
             changes,
         }
     }
@@ -101,7 +178,7 @@ impl<'a> Timeline<'a> {
     pub fn into_owned(self) -> Timeline<'static> {
         let own = |Version { place, bytes }: Version<'_>| Version {
             place,
-            bytes: bytes.into_owned().into(),
+            bytes: Held::Shared(Bytes::copy_from_slice(&bytes)),
         };
         Timeline { versions: self.versions.into_iter().map(own).collect(), ..self }
     }
@@ -113,7 +190,8 @@ impl<'a> Timeline<'a> {
 
     /// The code of the process `pid` after the last change. A decoder moves it to the trace's time.
     pub fn at_end(&self, pid: Option<u32>) -> Moment<'_> {
-        Moment { timeline: self, pid, time: u64::MAX, epoch: self.changes.len() }
+        let epoch = self.changes.len();
+        Moment { timeline: self, pid, switches: &[], running: None, time: u64::MAX, epoch }
     }
 
     /// The code records, oldest first.
@@ -136,17 +214,25 @@ impl<'a> Timeline<'a> {
         Patch { old: &edit.old, new: &edit.new, ..edit.place }
     }
 
-    /// The numbered code records that share a page with `address`, oldest first.
-    pub(crate) fn code_near(&self, address: u64) -> impl Iterator<Item = (usize, Code<'_>)> {
-        self.version_index.near(address).iter().map(|&number| (number, self.version(number)))
+    /// The numbered code records that `pid` may have on the page of `address`, oldest first.
+    pub(crate) fn code_near(
+        &self,
+        pid: Option<u32>,
+        address: u64,
+    ) -> impl Iterator<Item = (usize, Code<'_>)> {
+        self.version_index
+            .near(pid, address)
+            .into_iter()
+            .map(|number| (number, self.version(number)))
     }
 
-    /// The numbered patches that share a page with `address`, oldest first.
+    /// The same for patches.
     pub(crate) fn patches_near(
         &self,
+        pid: Option<u32>,
         address: u64,
     ) -> impl DoubleEndedIterator<Item = (usize, Patch<'_>)> {
-        self.edit_index.near(address).iter().map(|&number| (number, self.edit(number)))
+        self.edit_index.near(pid, address).into_iter().map(|number| (number, self.edit(number)))
     }
 }
 
@@ -169,14 +255,28 @@ pub(crate) fn overlap(
 pub struct Moment<'a> {
     timeline: &'a Timeline<'a>,
     pid: Option<u32>,
+    switches: &'a [Switch],
+    running: Option<u32>,
     time: u64,
     epoch: usize,
 }
 
-impl Moment<'_> {
+impl<'a> Moment<'a> {
+    /// The code of whichever process `switches` have running, and of its own where they have none.
+    #[must_use]
+    pub fn following(self, switches: &'a [Switch]) -> Self {
+        let running = Switch::at(switches, self.time).0.map(|thread| thread.pid);
+        Self { switches, running, ..self }
+    }
+
     /// The process whose code it is.
-    pub const fn pid(&self) -> Option<u32> {
-        self.pid
+    pub fn pid(&self) -> Option<u32> {
+        self.running.or(self.pid)
+    }
+
+    /// The process that the switches have running.
+    pub const fn running(&self) -> Option<u32> {
+        self.running
     }
 
     /// How many changes lie behind it. While this stays the same, so does the code.
@@ -189,10 +289,11 @@ impl Moment<'_> {
 impl image::Code for Moment<'_> {
     fn read(&mut self, space: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
         let (now, size) = (self.time, buffer.len().min(CELL));
-        let visible = |scope: Scope| scope.contains(self.pid, space);
+        let pid = self.pid();
+        let visible = |scope: Scope| scope.contains(pid, space);
         // For each byte: since when its present mapping holds, and when the next replaces it.
         let (mut since, mut replaced) = ([None; CELL], [u64::MAX; CELL]);
-        for (_, code) in self.timeline.code_near(address) {
+        for (_, code) in self.timeline.code_near(pid, address) {
             let (places, bytes) = overlap(address, size, code.address, code.bytes);
             if places.is_empty() || !visible(code.scope) {
                 continue;
@@ -206,7 +307,7 @@ impl image::Code for Moment<'_> {
         }
         // A byte is what the last patch made it, or else what the next one found.
         let patches =
-            || self.timeline.patches_near(address).filter(|(_, patch)| visible(patch.scope));
+            || self.timeline.patches_near(pid, address).filter(|(_, patch)| visible(patch.scope));
         let ahead = patches().rev().filter(|(_, patch)| patch.time > now);
         for (_, patch) in ahead.chain(patches().filter(|(_, patch)| patch.time <= now)) {
             let bytes = if patch.time > now { patch.old } else { patch.new };
@@ -223,6 +324,7 @@ impl image::Code for Moment<'_> {
 
     fn canonical(&self, space: &AddressSpace) -> AddressSpace {
         AddressSpace { cr3: space.cr3.filter(|_| self.timeline.depends_on_cr3), ..*space }
+            .in_process(self.running)
     }
 
     fn travel(&mut self, time: u64) -> Travel {
@@ -234,10 +336,15 @@ impl image::Code for Moment<'_> {
             changes[was.min(is)..was.max(is)].iter().map(|change| (change.first, change.last));
         match crossed.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) {
             Some((first, last)) => Travel::Changed(first..=last),
-            None => Travel::Arrived(
-                changes[..is].last().map_or(0, |change| change.time)
-                    ..changes.get(is).map_or(u64::MAX, |change| change.time),
-            ),
+            None => {
+                let (thread, first, last) = Switch::at(self.switches, time);
+                self.running = thread.map(|thread| thread.pid);
+                let times = &self.timeline.times;
+                let (past, ahead) = times.split_at(times.partition_point(|at| *at <= time));
+                let start = past.last().map_or(first, |at| first.max(*at));
+                let end = last.saturating_add(1);
+                Travel::Arrived(start..ahead.first().map_or(end, |at| end.min(*at)))
+            }
         }
     }
 }

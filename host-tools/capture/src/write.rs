@@ -10,14 +10,14 @@ use ptrail::Budget;
 use ptrail::buffer::Fault;
 use ptrail::capture::{
     CELL, Cell, Code, Error, Exporter, Fields, Format, Kept, Options, Patch, Records, Registers,
-    Scope, Subject, Writer,
+    Scope, Subject, Switch, SwitchAddress, Writer,
 };
 use ptrail::cpu::AddressSpace;
 use ptrail::image::{self, Travel};
 
 use crate::index::{Index, last_of};
 use crate::timeline::{overlap, rank};
-use crate::{Capture, Moment, Timeline, write_whole};
+use crate::{Capture, Moment, Timeline, Traced, write_whole};
 
 /// The exporter's arena. A quarter of it remembers some 70,000 pages of code.
 const ARENA: usize = 16 << 20;
@@ -43,6 +43,10 @@ impl Capture<'_> {
     fn write_to(&self, writer: &mut Writer<FromStd<impl Write>>) -> Result<Vec<Kept>, Error> {
         writer.begin(self.producer)?;
         self.reason.iter().try_for_each(|reason| unless_full(writer.write(reason)))?;
+        self.wall_clock.iter().try_for_each(|clock| unless_full(writer.write(clock)))?;
+        if let Some(address) = self.switch_address {
+            unless_full(writer.write(&SwitchAddress { address }))?;
+        }
 
         let timeline = Timeline::new(&self.code, &self.patches);
         let mut source = Source::new(self, &timeline);
@@ -50,7 +54,12 @@ impl Capture<'_> {
         let mut kept = Vec::new();
         let mut exporter = Exporter::init(&mut arena, &mut source).expect("the arena is large");
         for (done, traced) in self.streams.iter().enumerate() {
-            let share = writer.room() / (self.streams.len() - done) as u64;
+            let left = (self.streams.len() - done) as u64;
+            // A trace must not be there without its switches: it would run the wrong code.
+            let (before, share) = (writer.written(), writer.room() / left);
+            let switched = write_switches(traced, &mut writer.records(share));
+            unless_full(switched)?;
+            let share = switched.map_or(0, |()| share - (writer.written() - before));
             let mut trace = traced.trace.borrowed();
             if trace.iter().any(|(_, bytes)| bytes == Err(Fault::NotCaptured)) {
                 writer.mark_limited();
@@ -61,11 +70,20 @@ impl Capture<'_> {
                 unless_full(writer.write(&Registers::new(traced.stream.id, state)))?;
             }
         }
+        for name in &self.threads {
+            unless_full(writer.write(name))?;
+        }
         let undecoded = self.streams.iter().any(|traced| traced.stream.format != Format::PT);
         unless_full(source.write_rest(undecoded, &mut writer.records(u64::MAX)))?;
         writer.finish()?;
         Ok(kept)
     }
+}
+
+fn write_switches(traced: &Traced<'_>, records: &mut Records<'_>) -> Result<(), Error> {
+    let stream = traced.stream.id;
+    (traced.switches.iter())
+        .try_for_each(|it| records.write(&Switch { stream, time: it.time, thread: it.thread }))
 }
 
 fn unless_full(result: Result<(), Error>) -> Result<(), Error> {
@@ -118,7 +136,10 @@ struct Source<'a> {
     capture: &'a Capture<'a>,
     timeline: &'a Timeline<'a>,
     code: Moment<'a>,
+    /// The streams that are still to be exported.
+    streams: std::slice::Iter<'a, Traced<'a>>,
     symbols: Index,
+    modules: Index,
     written: Written,
 }
 
@@ -128,19 +149,29 @@ fn reach(size: u64) -> u64 {
 
 impl<'a> Source<'a> {
     fn new(capture: &'a Capture<'a>, timeline: &'a Timeline<'a>) -> Self {
-        let symbols = Index::new(capture.symbols.iter().map(|s| (s.address, reach(s.size))));
-        Self { capture, timeline, code: timeline.at_end(None), symbols, written: Written::new() }
+        let symbols = capture.symbols.iter().map(|s| (s.scope.pid, s.address, reach(s.size)));
+        let modules = capture.modules.iter().map(|m| (m.scope.pid, m.address, m.size));
+        Self {
+            capture,
+            timeline,
+            code: timeline.at_end(None),
+            streams: capture.streams.iter(),
+            symbols: Index::new(symbols),
+            modules: Index::new(modules),
+            written: Written::new(),
+        }
     }
 
     fn write_cell(
         &mut self,
+        pid: Option<u32>,
         cell: u64,
         visible: impl Fn(Scope) -> bool,
         records: &mut Records<'_>,
     ) -> Result<(), Error> {
         let written = &mut self.written;
         // What overrides comes first, so that a limit can leave code missing and never false.
-        for (number, patch) in self.timeline.patches_near(cell) {
+        for (number, patch) in self.timeline.patches_near(pid, cell) {
             let [old, new] =
                 [patch.old, patch.new].map(|bytes| overlap(cell, CELL, patch.address, bytes).1);
             if visible(patch.scope) && old.len() + new.len() > 0 {
@@ -148,7 +179,7 @@ impl<'a> Source<'a> {
                 write_once(written, (number, cell), &part, records)?;
             }
         }
-        let mut versions: Vec<_> = self.timeline.code_near(cell).collect();
+        let mut versions: Vec<_> = self.timeline.code_near(pid, cell).collect();
         versions.sort_by_key(|(_, code)| Reverse(rank(code)));
         for (number, code) in versions {
             let (_, bytes) = overlap(cell, CELL, code.address, code.bytes);
@@ -162,13 +193,14 @@ impl<'a> Source<'a> {
                 && address <= last_of(cell, CELL as u64)
                 && cell <= last_of(address, size)
         };
-        for &number in self.symbols.near(cell) {
+        for number in self.symbols.near(pid, cell) {
             let symbol = &self.capture.symbols[number];
             if meets(symbol.scope, symbol.address, reach(symbol.size)) {
                 write_once(written, (number, 0), symbol, records)?;
             }
         }
-        for (number, module) in self.capture.modules.iter().enumerate() {
+        for number in self.modules.near(pid, cell) {
+            let module = &self.capture.modules[number];
             if meets(module.scope, module.address, module.size) {
                 write_once(written, (number, 0), module, records)?;
             }
@@ -182,11 +214,11 @@ impl<'a> Source<'a> {
             write_once(&mut self.written, (number, 0), module, records)?;
         }
         let cells = self.capture.code.iter().filter(|_| all_code).flat_map(|code| {
-            code.address / CELL as u64
-                ..=last_of(code.address, code.bytes.len() as u64) / CELL as u64
+            let last = last_of(code.address, code.bytes.len() as u64);
+            (code.address / CELL as u64..=last / CELL as u64).map(|cell| (code.scope.pid, cell))
         });
         (cells.collect::<BTreeSet<_>>().into_iter())
-            .try_for_each(|cell| self.write_cell(cell * CELL as u64, |_| true, records))
+            .try_for_each(|(pid, cell)| self.write_cell(pid, cell * CELL as u64, |_| true, records))
     }
 }
 
@@ -206,11 +238,16 @@ impl image::Code for Source<'_> {
 
 impl Subject for &mut Source<'_> {
     fn describe(&mut self, cell: &Cell<'_>, records: &mut Records<'_>) -> Result<(), Error> {
-        let (pid, space) = (self.code.pid(), cell.space());
-        self.write_cell(cell.address(), |scope| scope.contains(pid, &space), records)
+        let (pid, space) = (cell.scope().pid, cell.space());
+        self.write_cell(pid, cell.address(), |scope| scope.contains(pid, &space), records)
     }
 
     fn enter_process(&mut self, pid: Option<u32>) {
-        self.code = self.timeline.at_end(pid);
+        let switches = self.streams.next().map_or(&[][..], |traced| &traced.switches);
+        self.code = self.timeline.at_end(pid).following(switches);
+    }
+
+    fn running(&self) -> Option<u32> {
+        self.code.running()
     }
 }

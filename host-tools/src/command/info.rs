@@ -98,7 +98,7 @@ fn summary(table: &mut Table<'_>, found: &Found, loaded: &Loaded<'_>, recording:
 
 fn stream(
     table: &mut Table<'_>,
-    Traced { stream, state, trace }: &Traced<'_>,
+    Traced { stream, state, trace, .. }: &Traced<'_>,
     loaded: &Loaded<'_>,
 ) {
     let mut title = capture::name(stream);

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use ptrail::buffer::Fault;
 use ptrail::capture::{self, Cause, Format, MAGIC};
+use ptrail::view::Thread;
 use ptrail_capture::{Loaded, Log, Loss, Timeline, Traced};
 
 use crate::output::printable;
-use crate::recording::{Bytes, Module, Reason, Recording, Source, Stream, Symbol};
+use crate::recording::{Bytes, Module, Reason, Recording, Source, Stream, Symbol, ThreadName};
 use crate::{Error, Result};
 
 /// How many lines or losses are named before the rest are counted.
@@ -156,6 +157,22 @@ pub fn read(found: Found) -> Recording {
         (named.scope, named.from) = (symbol.scope, symbol.from);
         named
     }));
+    (recording.wall_clock, recording.switch_address) = (capture.wall_clock, capture.switch_address);
+    let stream_names = capture.streams.iter().filter_map(|Traced { stream, .. }| {
+        let thread = Thread { pid: stream.pid.or(stream.tid)?, tid: stream.tid? };
+        (!stream.name.is_empty()).then_some(capture::ThreadName {
+            thread,
+            from: 0,
+            name: stream.name,
+        })
+    });
+    let names = stream_names.chain(capture.threads.iter().copied());
+    let own = |it: capture::ThreadName<'_>| ThreadName {
+        thread: it.thread,
+        from: it.from,
+        name: it.name.into(),
+    };
+    recording.threads = names.map(own).collect();
 
     let notes = &mut recording.notes;
     notes.extend(found.choice());
@@ -163,7 +180,7 @@ pub fn read(found: Found) -> Recording {
     if capture.streams.iter().any(|traced| traced.stream.emulated) {
         notes.push("this trace is emulated: software wrote it, and no processor".into());
     }
-    for Traced { stream, trace, .. } in capture.streams {
+    for Traced { stream, trace, switches, .. } in capture.streams {
         let name = name(&stream);
         if stream.format != Format::PT {
             notes
@@ -188,6 +205,7 @@ pub fn read(found: Found) -> Recording {
             id: Some(stream.id),
             source: source(&stream),
             pid: stream.pid,
+            switches,
             emulated: stream.emulated,
             ending: stream.ending(),
             config: stream.settings.config(),

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
+use super::modules::ModuleFile;
 use super::symbol_map::SymbolMap;
 use super::values::number;
 use super::{Files, elf};
@@ -36,6 +37,12 @@ impl CodeFlags {
     /// Adds the ELF files, and the raw code over them. Neither hides the code that a capture holds.
     pub fn apply(&self, recording: &mut Recording, files: &mut Files) -> crate::Result {
         for file in &self.elf {
+            if file.base.is_none() && !recording.missing.is_empty() {
+                let module = ModuleFile::new(&file.path, files.read(&file.path)?);
+                if module.map_err(|cause| Error::file(&file.path, cause))?.supply(recording) {
+                    continue;
+                }
+            }
             for elf in file.load(&recording.image.modules, files)? {
                 recording.binaries.push(elf.binary(&file.path));
                 recording.image.mappings.extend(elf.mappings);

@@ -65,10 +65,7 @@ pub fn read_as_loaded(
     let file = object::File::parse(&bytes[..])?;
     let id = file.build_id().ok().flatten().unwrap_or_default();
     let has_name = |module: &&Module| Path::new(&module.path).file_name() == path.file_name();
-    let is_it = |module: &&Module| match (id, &module.build_id[..]) {
-        ([], _) | (_, []) => has_name(module),
-        (ours, theirs) => ours == theirs,
-    };
+    let is_it = |module: &&Module| is_file_of(module, id, path);
     let mut loaded = Vec::new();
     for module in modules.iter().filter(is_it) {
         let Some(base) = base_of(&file, module) else { continue };
@@ -83,9 +80,25 @@ pub fn read_as_loaded(
     }
 }
 
-/// Where the first segment's page was, if `module` is a mapping of the file's code.
+/// Whether the file at `path` is that of `module`, by its build `id` or else by its name.
+pub fn is_file_of(module: &Module, id: &[u8], path: &Path) -> bool {
+    match (id, &module.build_id[..]) {
+        ([], _) | (_, []) => Path::new(&module.path).file_name() == path.file_name(),
+        (ours, theirs) => ours == theirs,
+    }
+}
+
+/// How far above its linked addresses a file was, if `module` is a mapping of its code.
+pub fn shift_of(bytes: &[u8], module: &Module) -> Option<u64> {
+    let file = object::File::parse(bytes).ok()?;
+    Some(base_of(&file, module)?.wrapping_sub(file.segments().next()?.address() & !(PAGE - 1)))
+}
+
+/// Where the first segment's page was, if `module` is a mapping of the file's code or, with no
+/// size, of all of it.
 fn base_of(file: &object::File, module: &Module) -> Option<u64> {
     let linked = match module.file_offset {
+        Some(0) if module.size == 0 => file.segments().next()?.address(),
         None => file.section_by_name(".text")?.address(),
         Some(offset) => file.segments().find_map(|segment| {
             let (start, size) = segment.file_range();

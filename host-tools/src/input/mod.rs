@@ -8,6 +8,7 @@ mod code;
 pub mod dump;
 pub mod elf;
 mod files;
+pub mod modules;
 mod named;
 mod raw;
 mod selection;
@@ -74,6 +75,7 @@ impl Input {
         self.selection.apply(&mut recording.streams)?;
         recording.streams.iter_mut().try_for_each(|stream| self.setup.apply(stream))?;
         self.code.apply(&mut recording, &mut files)?;
+        modules::note_missing(&mut recording);
         Ok(recording)
     }
 }

@@ -3,10 +3,11 @@
 use ptrail::capture;
 use ptrail::cpu::AddressSpace;
 use ptrail::image::{self, Scope, Section, Sections, Travel};
+use ptrail::view::Switch;
 use ptrail::x86::MAX_LENGTH;
 use ptrail_capture::{Moment, Timeline};
 
-use super::Bytes;
+use super::{Bytes, Mapped};
 use crate::input::dump::DumpedCode;
 
 /// Code bytes and where they were mapped: a [`Section`] that owns its parts.
@@ -43,7 +44,9 @@ pub struct Image {
     pub mappings: Vec<Mapping>,
     /// The code that a capture holds.
     pub captured: Timeline<'static>,
-    /// The files that it names.
+    /// The files that processes had mapped.
+    pub mapped: Mapped,
+    /// The files that the input names.
     pub modules: Vec<Module>,
     /// The code that a memory dump holds.
     pub dumped: Option<DumpedCode>,
@@ -53,7 +56,9 @@ impl Image {
     /// The code of the process `pid`, given the image's [`sections`](Self::sections).
     pub fn code<'a>(&'a self, sections: &'a [Section<'a>], pid: Option<u32>) -> Code<'a> {
         let captured = (!self.captured.is_empty()).then(|| self.captured.at_end(pid));
-        Code { captured, dumped: self.dumped.as_ref(), sections: Sections::new(sections) }
+        let mapped = Some(self.mapped.timeline()).filter(|mapped| !mapped.is_empty());
+        let mapped = mapped.map(|mapped| mapped.at_end(pid));
+        Code { captured, mapped, dumped: self.dumped.as_ref(), sections: Sections::new(sections) }
     }
 
     /// The mappings, as the core takes them.
@@ -76,6 +81,14 @@ pub struct Module {
     pub build_id: Vec<u8>,
 }
 
+impl Module {
+    /// The same as a record.
+    pub fn record(&self) -> capture::Module<'_> {
+        let Self { scope, from, until, address, size, file_offset, ref path, ref build_id } = *self;
+        capture::Module { scope, from, until, address, size, file_offset, path, build_id }
+    }
+}
+
 impl From<&capture::Module<'_>> for Module {
     fn from(module: &capture::Module<'_>) -> Self {
         let capture::Module { scope, from, until, address, size, file_offset, .. } = *module;
@@ -84,34 +97,48 @@ impl From<&capture::Module<'_>> for Module {
     }
 }
 
-/// The code of one process, for a decoder. What a capture or a dump saw comes before a file.
+/// The code of one process, for a decoder. What a capture or a dump saw comes before a file, and a
+/// file that the input places before one that a flag does.
 #[derive(Clone, Copy, Debug)]
 pub struct Code<'a> {
     captured: Option<Moment<'a>>,
+    mapped: Option<Moment<'a>>,
     dumped: Option<&'a DumpedCode>,
     sections: Sections<'a>,
 }
 
-impl Code<'_> {
+impl<'a> Code<'a> {
+    /// The code of whichever process `switches` have running.
+    #[must_use]
+    pub fn following(self, switches: &'a [Switch]) -> Self {
+        let [captured, mapped] =
+            [self.captured, self.mapped].map(|code| Some(code?.following(switches)));
+        Self { captured, mapped, ..self }
+    }
+
     /// A number that stays the same for as long as the code does.
     #[inline]
     pub fn epoch(&self) -> usize {
-        self.captured.map_or(0, |captured| captured.epoch())
+        let epoch = |code: &Option<Moment<'_>>| code.as_ref().map_or(0, Moment::epoch);
+        epoch(&self.captured) + epoch(&self.mapped)
     }
 }
 
 impl image::Code for Code<'_> {
-    fn read(&mut self, space: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+    fn read(&mut self, space: &AddressSpace, address: u64, mut buffer: &mut [u8]) -> usize {
         if let Some(count @ 1..) = self.dumped.map(|mut code| code.read(space, address, buffer)) {
             return count;
         }
-        let Some(captured) = &mut self.captured else {
-            return self.sections.read(space, address, buffer);
-        };
-        match captured.read(space, address, buffer) {
-            // The very next byte may be captured.
-            0 => self.sections.read(space, address, buffer.get_mut(..1).unwrap_or_default()),
-            count => count,
+        if let Some(captured) = &mut self.captured {
+            match captured.read(space, address, buffer) {
+                // The very next byte may be captured.
+                0 => buffer = buffer.get_mut(..1).unwrap_or_default(),
+                count => return count,
+            }
+        }
+        match self.mapped.as_mut().map(|mapped| mapped.read(space, address, buffer)) {
+            Some(count @ 1..) => count,
+            _ => self.sections.read(space, address, buffer),
         }
     }
 
@@ -120,14 +147,25 @@ impl image::Code for Code<'_> {
         if let Some(dumped) = self.dumped {
             return image::Code::canonical(&dumped, space);
         }
-        match (self.sections.canonical(space), &self.captured) {
-            (common, Some(captured)) if common != *space => captured.canonical(space),
-            (common, _) => common,
+        let common = self.sections.canonical(space);
+        match self.captured.as_ref().or(self.mapped.as_ref()) {
+            Some(timed) if common != *space => timed.canonical(space),
+            Some(timed) => common.in_process(timed.running()),
+            None => common,
         }
     }
 
     fn travel(&mut self, time: u64) -> Travel {
-        self.captured.as_mut().map_or(Travel::Arrived(0..u64::MAX), |code| code.travel(time))
+        let mut valid = 0..u64::MAX;
+        for code in [&mut self.captured, &mut self.mapped].into_iter().flatten() {
+            match code.travel(time) {
+                Travel::Arrived(times) => {
+                    valid = valid.start.max(times.start)..valid.end.min(times.end)
+                }
+                changed => return changed,
+            }
+        }
+        Travel::Arrived(valid)
     }
 }
 

@@ -2,14 +2,20 @@
 
 mod binary;
 mod image;
+mod mapped;
 mod stream;
 mod symbols;
+mod threads;
 
 pub use binary::Binary;
 pub use bytes::Bytes;
 pub use image::{Code, Image, Mapping, Module, instruction_bytes};
+pub use mapped::{Mapped, MappedFile, Poke};
 pub use stream::{Source, Stream, StreamTrace};
 pub use symbols::{Location, Names, Symbol, Symbols, shown_name};
+pub use threads::{Selection, ThreadName};
+
+use ptrail::cpu::WallClock;
 
 use crate::input::capture::Found;
 
@@ -24,6 +30,16 @@ pub struct Recording {
     pub symbols: Symbols,
     /// The files that may have its source lines. A later one overlays an earlier one.
     pub binaries: Vec<Binary>,
+    /// The modules whose files were looked for and not found. `--elf` supplies them.
+    pub missing: Vec<Module>,
+    /// The names of threads.
+    pub threads: Vec<ThreadName>,
+    /// What turns the TSC into the operating system's time.
+    pub wall_clock: Option<WallClock>,
+    /// The address of `__switch_to`, if switches are to be made exact there.
+    pub switch_address: Option<u64>,
+    /// The part of the flow that is wanted.
+    pub selection: Selection,
     /// Why it was made, if the input says.
     pub reason: Option<Reason>,
     /// What its user should know before trusting it.

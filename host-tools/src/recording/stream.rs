@@ -6,6 +6,7 @@ use std::task::Poll;
 
 use ptrail::buffer::{Ending, Ring, Stall, Trace, Wrap};
 use ptrail::flow::Config;
+use ptrail::view::Switch;
 use ptrail_capture::Pieces;
 
 use super::Bytes;
@@ -37,6 +38,8 @@ pub struct Stream {
     pub source: Option<Source>,
     /// The process whose code it ran, if the input says.
     pub pid: Option<u32>,
+    /// For a CPU's stream, which thread ran when, in order of time.
+    pub switches: Vec<Switch>,
     /// Its number in the capture that it came from.
     pub id: Option<u32>,
     /// Whether software wrote it, and no processor.
@@ -61,6 +64,7 @@ impl Stream {
         Self {
             source: None,
             pid: None,
+            switches: Vec::new(),
             id: None,
             emulated: false,
             pieces: None,

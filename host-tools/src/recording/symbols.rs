@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use ptrail::capture::Scope;
+use ptrail::capture::{self, Scope};
 use ptrail::cpu::AddressSpace;
+use rustc_hash::FxHashMap;
 
+use super::Binary;
 use crate::output::printable;
 
 /// How many symbols a lookup steps back over, to find one that encloses them.
@@ -96,7 +98,11 @@ impl fmt::Display for Location<'_> {
 
 /// Symbols in order of address. Add to them with [`Extend`].
 #[derive(Clone, Debug, Default)]
-pub struct Symbols(Vec<Symbol>);
+pub struct Symbols {
+    own: Vec<Symbol>,
+    /// By process, the symbols of whole files as they were linked, and where each file was.
+    placed: FxHashMap<Option<u32>, Vec<(Binary, Arc<Symbols>)>>,
+}
 
 impl Symbols {
     /// The innermost symbol that holds `address`. Of several at one address, one of known size is
@@ -112,20 +118,45 @@ impl Symbols {
 
     /// Adds symbols that give way to those at the same address.
     pub fn underlay(&mut self, symbols: Vec<Symbol>) {
-        let preferred = std::mem::replace(&mut self.0, symbols);
+        let preferred = std::mem::replace(&mut self.own, symbols);
         self.extend(preferred);
     }
 
-    /// All of them.
+    /// Adds the symbols of a file, at the addresses that it was linked for, wherever `binary` was.
+    /// They are shared and not copied, and give way to those added singly.
+    pub fn place(&mut self, linked: Arc<Self>, binary: &Binary) {
+        let pid = binary.module.as_ref().and_then(|module| module.scope.pid);
+        self.placed.entry(pid).or_default().push((binary.clone(), linked));
+    }
+
+    /// All of them, as records.
+    pub fn records(&self) -> impl Iterator<Item = capture::Symbol<'_>> {
+        fn record(symbol: &Symbol) -> capture::Symbol<'_> {
+            let Symbol { scope, from, address, raw_name: ref name, .. } = *symbol;
+            capture::Symbol { scope, from, address, size: symbol.known_size().unwrap_or(0), name }
+        }
+        let placed = self.placed.values().flatten().flat_map(|(binary, linked)| {
+            let (scope, from) =
+                binary.module.as_ref().map_or((Scope::ALL, 0), |m| (m.scope, m.from));
+            let moved = linked.own.iter().map(record).map(move |symbol| {
+                let address = symbol.address.wrapping_add(binary.shift);
+                capture::Symbol { scope, from, address, ..symbol }
+            });
+            moved.filter(|symbol| binary.code.contains(&symbol.address))
+        });
+        placed.chain(self.own.iter().map(record))
+    }
+
+    /// Those that were added singly.
     pub fn as_slice(&self) -> &[Symbol] {
-        &self.0
+        &self.own
     }
 }
 
 impl Extend<Symbol> for Symbols {
     fn extend<I: IntoIterator<Item = Symbol>>(&mut self, symbols: I) {
-        self.0.extend(symbols);
-        self.0.sort_by_key(|symbol| (symbol.address, !symbol.is_label));
+        self.own.extend(symbols);
+        self.own.sort_by_key(|symbol| (symbol.address, !symbol.is_label));
     }
 }
 
@@ -144,13 +175,31 @@ impl<'a> Names<'a> {
     }
 
     /// Whether there are no symbols in any setting.
-    pub const fn is_empty(self) -> bool {
-        self.symbols.0.is_empty()
+    pub fn is_empty(self) -> bool {
+        self.symbols.own.is_empty() && self.symbols.placed.is_empty()
     }
 
     /// As [`Symbols::locate`]. Where code has replaced other code, the later symbol counts.
     pub fn locate(self, address: u64) -> Option<Location<'a>> {
-        let all = &self.symbols.0;
+        self.locate_singly(address).or_else(|| {
+            let (binary, linked) = self.file(address)?;
+            linked.locate(address.wrapping_sub(binary.shift))
+        })
+    }
+
+    /// The placed file that has `address`.
+    fn file(self, address: u64) -> Option<&'a (Binary, Arc<Symbols>)> {
+        let placed = &self.symbols.placed;
+        let Some((pid, space, time)) = self.setting else {
+            return placed.values().flatten().find(|(binary, _)| binary.code.contains(&address));
+        };
+        let files = [None, pid].into_iter().filter_map(|owner| placed.get(&owner)).flatten();
+        let holding = files.filter(|(binary, _)| binary.holds(pid, &space, time, address));
+        holding.max_by_key(|(binary, _)| binary.module.as_ref().map(|module| module.from))
+    }
+
+    fn locate_singly(self, address: u64) -> Option<Location<'a>> {
+        let all = &self.symbols.own;
         let before = &all[..all.partition_point(|symbol| symbol.address <= address)];
         let holds = |symbol: &&Symbol| {
             self.setting.is_none_or(|(pid, space, time)| {

@@ -1,12 +1,12 @@
 //! Captures, as files and as console lines.
 
-use ptrail::capture::{self, Code, Form, Format, Options, Scope, Symbol};
+use ptrail::capture::{self, Code, Form, Format, Options, Scope, ThreadName};
 use ptrail_capture::{Capture, Pieces, Traced};
 
 use super::{Export, Target};
 use crate::input::capture::{name, source};
 use crate::output::Output;
-use crate::recording::{Mapping, Recording, Source, Stream};
+use crate::recording::{Mapping, Module, Recording, Source, Stream};
 use crate::{Error, Result, decode, verify};
 
 /// Less than this would not hold the description of a stream.
@@ -64,14 +64,18 @@ fn add<'a>(capture: &mut Capture<'a>, recording: &'a Recording) {
     }
     // The later of two counts, and captured code must.
     capture.code.splice(..0, recording.image.mappings.iter().flat_map(code));
-    let symbols = recording.symbols.as_slice().iter().map(|symbol| Symbol {
-        scope: symbol.scope,
-        from: symbol.from,
-        address: symbol.address,
-        size: symbol.known_size().unwrap_or(0),
-        name: &symbol.raw_name,
-    });
-    capture.symbols = symbols.collect();
+    capture.code.splice(..0, recording.image.mapped.code());
+    capture.patches.extend(recording.image.mapped.patches());
+    capture.symbols = recording.symbols.records().collect();
+    if recording.capture.is_none() {
+        capture.modules = recording.image.modules.iter().map(Module::record).collect();
+        let names = recording.threads.iter();
+        capture.threads = names
+            .map(|it| ThreadName { thread: it.thread, from: it.from, name: &it.name })
+            .collect();
+        (capture.wall_clock, capture.switch_address) =
+            (recording.wall_clock, recording.switch_address);
+    }
 }
 
 fn traced(id: u32, stream: &Stream) -> Traced<'static> {
@@ -82,7 +86,10 @@ fn traced(id: u32, stream: &Stream) -> Traced<'static> {
         Some(Source::Thread(tid)) => record.tid = Some(tid),
         None => {}
     }
-    Traced::new(record, Pieces::copy_of(stream.trace()))
+    Traced {
+        switches: stream.switches.clone(),
+        ..Traced::new(record, Pieces::copy_of(stream.trace()))
+    }
 }
 
 /// A record for each address space of a mapping.

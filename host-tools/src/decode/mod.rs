@@ -1,9 +1,14 @@
 //! Runs the core's decoders over a recording, and finds the cause when nothing comes of it.
 
+mod follow;
+mod select;
+
+use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
+pub use follow::{Follower, Order, Origin};
 use ptrail::Budget;
-use ptrail::event::Event;
+use ptrail::event::{self, Event, Kind};
 use ptrail::flow::{self, Block, Detail, Gap, Reason, Sink};
 use ptrail::image::Section;
 use ptrail::packet;
@@ -25,6 +30,8 @@ pub struct Decoding<'a> {
 #[derive(Debug, Default)]
 struct Outcome {
     proven: bool,
+    /// Whether an instruction was proven and not selected.
+    left_out: bool,
     first_missing_code: Option<u64>,
     first_gap: Option<Gap>,
 }
@@ -56,12 +63,19 @@ impl<'a> Decoding<'a> {
         config: &flow::Config,
         view: impl FnOnce(&mut Decoder<'_>) -> T,
     ) -> T {
-        // The cache's index is cleared at the start, so a short trace is faster with a small one.
-        let blocks = stream.held().clamp(1 << 12, 1 << 19);
-        let mut arena = Box::new_uninit_slice(flow::arena_size(blocks));
-        let code = self.recording.image.code(&self.sections, stream.pid);
-        let decoder = flow::Decoder::init(&mut arena, config, stream.trace(), code);
-        view(&mut decoder.expect("`arena_size` gives no less than the minimum"))
+        view(&mut self.decoder(&mut new_arena(stream), stream, config))
+    }
+
+    fn decoder<'d>(
+        &'d self,
+        arena: &'d mut [MaybeUninit<u8>],
+        stream: &'d Stream,
+        config: &flow::Config,
+    ) -> Decoder<'d> {
+        let code =
+            self.recording.image.code(&self.sections, stream.pid).following(&stream.switches);
+        flow::Decoder::init(arena, config, stream.trace(), code)
+            .expect("`arena_size` gives no less than the minimum")
     }
 
     /// The time to which `stream` reaches back, if it has any.
@@ -92,10 +106,24 @@ impl<'a> Decoding<'a> {
             return Ok(());
         }
         require_psb(self.recording)?;
+        if self.outcome.left_out && self.outcome.first_missing_code.is_none() {
+            return Err(Error::NothingSelected);
+        }
         let Outcome { first_missing_code, first_gap, .. } = self.outcome;
         let cause = first_missing_code.map(Error::NoCode).or(first_gap.map(Error::OnlyGaps));
         Err(cause.unwrap_or(Error::NothingRan))
     }
+}
+
+fn new_arena(stream: &Stream) -> Box<[MaybeUninit<u8>]> {
+    // The cache's index is cleared at the start, so a short trace is faster with a small one.
+    Box::new_uninit_slice(flow::arena_size(stream.held().clamp(1 << 12, 1 << 19)))
+}
+
+/// The TSC at the first PSB of `stream`, if that states one. It reads no further, and no code.
+pub fn lowest_tsc(stream: &Stream) -> Option<u64> {
+    let mut events = event::Decoder::new(stream.trace(), &stream.config.events);
+    events.find(|event| matches!(event.kind, Kind::Sync { .. }))?.time
 }
 
 /// The pages of a memory dump that the flow runs through.

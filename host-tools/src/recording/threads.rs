@@ -1,0 +1,90 @@
+//! The threads of a recording, and the part of it that is wanted.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use ptrail::view::Thread;
+
+use super::{Recording, Source, Stream};
+use crate::output::printable;
+
+/// What a thread was called.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadName {
+    /// The thread.
+    pub thread: Thread,
+    /// The TSC from which it holds, or zero.
+    pub from: u64,
+    /// The name as the input has it.
+    pub name: String,
+}
+
+/// The part of the flow that is wanted. The default is all of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    /// Only this process.
+    pub pid: Option<u32>,
+    /// Only this thread.
+    pub tid: Option<u32>,
+    /// Only what has one of these TSC values.
+    pub time: Option<RangeInclusive<u64>>,
+    /// How many instructions of that to leave out first.
+    pub skip: u64,
+    /// How many to keep then.
+    pub count: Option<u64>,
+}
+
+impl Selection {
+    /// Whether what `thread` ran is wanted.
+    pub fn has_thread(&self, thread: Option<Thread>) -> bool {
+        self.pid.is_none_or(|pid| thread.is_some_and(|thread| thread.pid == pid))
+            && self.tid.is_none_or(|tid| thread.is_some_and(|thread| thread.tid == tid))
+    }
+
+    /// Whether what ran at `time` is wanted.
+    #[inline]
+    pub fn has_time(&self, time: Option<u64>) -> bool {
+        self.time.as_ref().is_none_or(|times| time.is_some_and(|time| times.contains(&time)))
+    }
+}
+
+impl Stream {
+    /// The thread, if this is the trace of one. One whose process is not known counts as its own.
+    pub fn thread(&self) -> Option<Thread> {
+        let Some(Source::Thread(tid)) = self.source else { return None };
+        Some(Thread { pid: self.pid.unwrap_or(tid), tid })
+    }
+
+    /// The threads that it may have trace of, with repeats.
+    pub fn threads(&self) -> impl Iterator<Item = Thread> {
+        self.switches.iter().filter_map(|switch| switch.thread).chain(self.thread())
+    }
+}
+
+impl Recording {
+    /// Whether some stream is split into threads by switches.
+    pub fn has_switches(&self) -> bool {
+        self.streams.iter().any(|stream| !stream.switches.is_empty())
+    }
+
+    /// Every thread that has a stream, a switch or a name.
+    pub fn all_threads(&self) -> BTreeSet<Thread> {
+        let named = self.threads.iter().map(|name| name.thread);
+        self.streams.iter().flat_map(Stream::threads).chain(named).collect()
+    }
+
+    /// What `thread` was called at the TSC `time`, or else first, as the input has it.
+    pub fn thread_name(&self, thread: Thread, time: u64) -> Option<&str> {
+        let names = || self.threads.iter().filter(|name| name.thread == thread);
+        let then = names().filter(|name| name.from <= time).max_by_key(|name| name.from);
+        Some(&then.or_else(|| names().min_by_key(|name| name.from))?.name)
+    }
+
+    /// `thread` in words, with its last name, free of control characters.
+    pub fn thread_title(&self, thread: Option<Thread>) -> String {
+        let Some(thread @ Thread { pid, tid }) = thread else { return "unknown thread".into() };
+        let name = self.thread_name(thread, u64::MAX).filter(|name| !name.is_empty());
+        let name = name.map_or_else(String::new, |name| format!(" ({})", printable(name)));
+        format!("thread {tid} of process {pid}{name}")
+    }
+}
