@@ -8,6 +8,9 @@
 //! 3. [`Header::start`] checks a [`Config`], describes the recording in memory and starts it.
 //! 4. [`Header::stop`] is for the crash handler. [`Header::read`] then gives what a decoder needs.
 //!
+//! Above that, a [`Collector`] keeps the buffers of a process's threads or CPUs over any
+//! [`Backend`], and [`lldb`] answers a debugger from it.
+//!
 //! ```
 //! use ptrail::collect::{Config, Error, Header, Label, Processor, Region, Registers, Table};
 //!
@@ -26,11 +29,13 @@
 //! ```
 
 mod chain;
+mod collector;
 mod config;
 mod error;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 mod hardware;
 mod header;
+pub mod lldb;
 mod processor;
 mod record;
 mod registers;
@@ -38,6 +43,9 @@ mod ring;
 mod sequence;
 
 pub use chain::{Chain, check_chain};
+pub use collector::{
+    Backend, Collector, Machine, Plan, Refusal, RegisterBackend, Settings, Target,
+};
 pub use config::Config;
 pub use error::Error;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]

@@ -1,6 +1,10 @@
 //! The `collect` layer, against a model of the registers that faults where the hardware does.
 
 mod checks;
+mod collector;
+mod fake;
 mod header;
+mod lldb;
 mod machine;
+mod monitor;
 mod sequences;
