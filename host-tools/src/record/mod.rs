@@ -21,12 +21,14 @@
 //! # }
 //! ```
 
-mod code;
 mod modules;
+mod process;
+mod recorded;
 mod recorder;
+mod software;
 mod stepper;
-mod stream;
 
-pub use recorder::{Recorded, Recorder};
+pub use recorded::{Recorded, RecordedThread};
+pub use recorder::{MOST_BUFFERS, Recorder, Source};
+pub use software::{Setup, Software, Technique};
 pub use stepper::{Action, Fetched, Observation, Outcome, Place, Signal, Stepper};
-pub use stream::{Setup, Technique};

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use procfs_core::FromRead;
 use procfs_core::process::{MMapPath, MemoryMap, MemoryMaps};
 
-use super::stream::Times;
+use super::software::Times;
 use crate::input::{Files, elf};
 use crate::recording::{Bytes, Symbol};
 

@@ -180,7 +180,7 @@ impl Style {
 /// A setting that no processor could have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StyleError {
-    /// The ring cannot hold one byte of PT or one record of BTS.
+    /// The ring cannot hold one byte of PT or one record of BTS, or has 4 GiB or more.
     RingSize,
     /// The PSB period is zero.
     PsbPeriod,
@@ -197,7 +197,7 @@ pub enum StyleError {
 impl fmt::Display for StyleError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::RingSize => "the ring is too small to hold anything",
+            Self::RingSize => "the ring is too small to hold anything, or not under 4 GiB",
             Self::PsbPeriod => "the PSB period must be at least one byte",
             Self::MtcFrequency => "the MTC frequency must be 0 to 15",
             Self::CycThreshold => "the CYC threshold must be 0 to 15",

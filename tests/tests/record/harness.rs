@@ -92,7 +92,7 @@ impl Run {
         };
 
         let runs = recorders.into_iter().zip(styles()).map(|(recorder, style)| {
-            let mut recorded = recorder.finish(outcome);
+            let recorded = recorder.finish(outcome);
             assert_eq!((recorded.strays, recorded.ambiguous_code), (0, false));
             let truth: Vec<u64> = recorded.truth().collect();
             let mut file = Vec::new();

@@ -3,17 +3,20 @@
 mod relay;
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Write};
+use std::fs;
+use std::io;
+use std::num::NonZeroU32;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use ptrail_capture::write_whole;
 use ptrail_tracer::BtsStyle;
 use tempfile::NamedTempFile;
 
 use self::relay::Relay;
 use crate::output::{Output, printable};
-use crate::record::{Outcome, Recorded, Recorder, Setup, Stepper, Technique};
+use crate::record::{MOST_BUFFERS, Outcome, Recorded, Recorder, Setup, Stepper, Technique};
 use crate::style::StyleFlags;
 use crate::{Error, Result};
 
@@ -38,6 +41,15 @@ pub struct Record {
     /// Also write the observed addresses, as `insns --format addr` should print them
     #[arg(long, value_name = "FILE")]
     truth: Option<PathBuf>,
+    /// Also write them for each thread, to FOLDER/TID
+    #[arg(long, value_name = "FOLDER")]
+    truth_dir: Option<PathBuf>,
+    /// Give a stream to each of N simulated CPUs, and none to the threads
+    #[arg(long, value_name = "N")]
+    cpus: Option<NonZeroU32>,
+    /// Also record the processes that the program starts
+    #[arg(long)]
+    children: bool,
     /// Write BTS records in place of PT
     #[arg(long, conflicts_with = "PtFlags")]
     bts: bool,
@@ -67,13 +79,18 @@ impl Record {
         let setup = self.setup()?;
         // A long recording must not be lost to a mistake in a path.
         draft(&self.output)?;
-        let truth = self.truth.as_deref().map(|path| Ok((path, draft(path)?))).transpose()?;
+        self.truth.as_deref().map(draft).transpose()?;
+        if let Some(folder) = &self.truth_dir {
+            fs::create_dir_all(folder).map_err(|error| Error::file(folder, error))?;
+            draft(&folder.join("0"))?;
+        }
 
         let program = Path::new(&self.command[0]);
-        let mut recorded = self.record(setup).map_err(|error| Error::file(program, error))?;
+        let recorded = self.record(setup).map_err(|error| Error::file(program, error))?;
         recorded.capture().save(&self.output).map_err(|error| Error::file(&self.output, error))?;
-        if let Some((path, draft)) = truth {
-            save_truth(&recorded, draft, path).map_err(|error| Error::file(path, error))?;
+        self.truth.iter().try_for_each(|path| save_truth(recorded.truth(), path))?;
+        for (folder, thread) in self.truth_dir.iter().cycle().zip(&recorded.threads) {
+            save_truth(thread.truth.iter().copied(), &folder.join(thread.thread.tid.to_string()))?;
         }
 
         warn(&recorded, out);
@@ -90,16 +107,26 @@ impl Record {
             false => Technique::Pt(self.style.style()?),
         };
         let mut setup = Setup::new(technique).map_err(|error| Error::Usage(error.to_string()))?;
-        setup.truth = self.truth.is_some();
-        Ok(setup)
+        setup.truth = self.truth.is_some() || self.truth_dir.is_some();
+        self.cpus.map_or(Some(setup), |cpus| setup.per_cpu(cpus)).ok_or_else(|| {
+            Error::Usage(format!(
+                "--cpus takes {MOST_BUFFERS} at most, and needs PT with TSC packets to tell which \
+                 thread ran when"
+            ))
+        })
     }
 
     fn record(&self, setup: Setup) -> io::Result<Recorded> {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
         let mut stepper = Stepper::launch(command)?;
+        if self.children {
+            stepper.follow_children();
+        }
+        self.cpus.inspect(|&cpus| stepper.take_turns(cpus));
         let _relay = Relay::to(stepper.process());
-        let mut recorder = Recorder::new(setup, stepper.process());
+        let mut recorder =
+            Recorder::software(setup, stepper.process()).map_err(io::Error::other)?;
         loop {
             if let Some(outcome) = stepper.step(&mut |seen| recorder.observe(seen))? {
                 return Ok(recorder.finish(outcome));
@@ -117,15 +144,13 @@ fn draft(path: &Path) -> Result<NamedTempFile> {
     NamedTempFile::new_in(path.with_file_name(".")).map_err(|error| Error::file(path, error.kind()))
 }
 
-fn save_truth(recorded: &Recorded, mut draft: NamedTempFile, path: &Path) -> io::Result<()> {
-    let mut file = BufWriter::new(&mut draft);
-    recorded.truth().try_for_each(|address| writeln!(file, "{address:x}"))?;
-    file.into_inner()?;
-    draft.persist(path)?;
-    Ok(())
+fn save_truth(mut truth: impl Iterator<Item = u64>, path: &Path) -> Result {
+    write_whole(path, |file| truth.try_for_each(|address| writeln!(file, "{address:x}")))
+        .map_err(|error| Error::file(path, error))
 }
 
 fn warn(recorded: &Recorded, out: &mut Output) {
+    recorded.warnings.iter().for_each(|warning| out.note(format_args!("{}", printable(warning))));
     if let count @ 1.. = recorded.outcome.children {
         out.note(format_args!("child processes ran, and are not in the capture: {count}"));
     }

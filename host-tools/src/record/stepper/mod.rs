@@ -3,108 +3,48 @@
 //! It knows nothing of packets or captures. A step costs one resume, one wait, one read of the
 //! registers and one read of the code, which is read afresh each time since it may have changed.
 
+mod observation;
 mod task;
 mod thread;
+mod turns;
 
-use std::collections::HashMap;
-use std::fs::File;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::marker::PhantomData;
-use std::path::Path;
+use std::num::NonZeroU32;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
+use std::rc::Rc;
 
 use nix::errno::Errno;
-use ptrail::cpu::Mode;
-use ptrail::x86::MAX_LENGTH;
-use ptrail_tracer::Instruction;
 
+pub use self::observation::{Action, Fetched, Observation, Outcome, Place, Signal};
 use self::task::{Stop, Task};
 use self::thread::Thread;
+use self::turns::Turns;
+use super::process;
 
-/// Where a thread is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
-    /// The address of its next instruction.
-    pub address: u64,
-    /// The width of the code there.
-    pub mode: Mode,
-}
-
-/// An instruction, as it was in memory just before it ran.
-#[derive(Clone, Copy, Debug)]
-pub struct Fetched {
-    /// What it means to a trace.
-    pub instruction: Instruction,
-    buffer: [u8; MAX_LENGTH],
-}
-
-/// Something that a thread did.
-#[derive(Clone, Copy, Debug)]
-pub struct Observation {
-    /// The id that the thread started with.
-    pub thread: u32,
-    /// When it began, in steps of all threads.
-    pub time: u64,
-    /// Where the thread was.
-    pub place: Place,
-    /// What it did there.
-    pub action: Action,
-}
-
-/// What a thread did at a place.
-#[derive(Clone, Copy, Debug)]
-pub enum Action {
-    /// It completed this instruction, with all of its repetitions, and went to that place.
-    Ran(Fetched, Place),
-    /// It completed this system call or software interrupt, and went into the kernel.
-    CalledKernel(Fetched),
-    /// The instruction faulted.
-    Faulted,
-    /// A signal came before the instruction, perhaps while the thread was still in the kernel.
-    Signalled,
-    /// It turned up where the instruction does not lead. What ran on the way is not known.
-    Strayed,
-    /// It ended before the instruction.
-    Ended,
-}
-
-/// A signal that a thread received.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Signal {
-    /// Its number.
-    pub number: i32,
-    /// The id that the thread started with.
-    pub thread: u32,
-    /// The address of the thread's next instruction.
-    pub ip: u64,
-    /// For a fault, the address that caused it.
-    pub fault_address: Option<u64>,
-}
-
-/// How a program ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
-    /// Its exit code, or the signal that killed it.
-    pub status: ExitStatus,
-    /// Where that signal struck. SIGKILL gives no chance to see this.
-    pub fatal: Option<Signal>,
-    /// How many processes it started. They run on, unobserved.
-    pub children: usize,
-}
-
-/// A program that is being stepped. Dropping it kills the program.
+/// A program that is being stepped. Dropping it kills a program that it launched, and lets go of
+/// one that it attached to.
 ///
 /// It waits for any child of the calling thread, which should therefore have no others.
 pub struct Stepper {
     leader: Task,
-    memory: File,
+    is_launched: bool,
+    follows_children: bool,
+    runs_freely: bool,
+    /// Whether each thread is to be let go at its next stop.
+    is_leaving: bool,
     threads: HashMap<Task, Thread>,
+    turns: Turns,
     clock: u64,
     /// The latest signal of each number.
     signals: HashMap<i32, Signal>,
     children: usize,
-    /// New threads and processes that were seen, by their own stop or their parent's, only once.
-    half_born: Vec<Task>,
+    /// New threads and processes that have yet to stop.
+    expected: HashSet<Task>,
+    /// Those that stopped before their parent told of them.
+    early: HashSet<Task>,
     outcome: Option<Outcome>,
     /// Only the thread that attached may use ptrace.
     not_send: PhantomData<*const ()>,
@@ -113,18 +53,38 @@ pub struct Stepper {
 impl Stepper {
     /// Starts the program, and holds it before its first instruction.
     pub fn launch(command: Command) -> io::Result<Self> {
-        let (leader, memory) = Task::launch(command)?;
-        Ok(Self {
+        Ok(Self::of(Task::launch(command)?, true))
+    }
+
+    /// Stops all the threads of a running process.
+    pub fn attach(process: u32) -> io::Result<Self> {
+        let mut stepper = Self::of(Task::attach(process)?, false);
+        // A thread that is not yet held may start another. One that refuses has ended, or was
+        // started by one that is held, which will tell of it.
+        let mut tried = HashSet::from([process]);
+        while let Some(id) = process::threads(process).find(|&id| tried.insert(id)) {
+            stepper.expected.extend(Task::attach(id));
+        }
+        Ok(stepper)
+    }
+
+    fn of(leader: Task, is_launched: bool) -> Self {
+        Self {
             leader,
-            memory,
+            is_launched,
+            follows_children: false,
+            runs_freely: false,
+            is_leaving: false,
             threads: HashMap::new(),
+            turns: Turns::unlimited(),
             clock: 0,
             signals: HashMap::new(),
             children: 0,
-            half_born: vec![leader],
+            expected: HashSet::from([leader]),
+            early: HashSet::new(),
             outcome: None,
             not_send: PhantomData,
-        })
+        }
     }
 
     /// The program's process id.
@@ -132,18 +92,53 @@ impl Stepper {
         self.leader.id()
     }
 
+    /// Steps the processes that the program starts from now on too, for as long as it runs itself.
+    pub fn follow_children(&mut self) {
+        self.follows_children = true;
+    }
+
+    /// Has the threads run at full speed, for hardware to trace. Only their beginnings, their
+    /// signals and their ends are then observed. Call it before the first step.
+    pub fn run_freely(&mut self) {
+        self.runs_freely = true;
+    }
+
+    /// Has the threads take turns, so that no more run user code at once than on so many CPUs.
+    pub fn take_turns(&mut self, cpus: NonZeroU32) {
+        self.turns.seats = cpus.get() as usize;
+    }
+
     /// Waits for one thread to stop, reports what it did and sends it on. While `observe` runs,
     /// that thread stands still. Gives the outcome once the program has ended.
+    ///
+    /// It returns early if a signal handler of the caller's interrupts the wait.
     pub fn step(&mut self, observe: &mut impl FnMut(Observation)) -> io::Result<Option<Outcome>> {
         if self.outcome.is_none() {
-            let (task, stop) = Task::wait_for_any()?;
-            match self.attend(task, stop, observe) {
-                // It was killed meanwhile, and a later wait will say so.
-                Err(error) if error.raw_os_error() == Some(Errno::ESRCH as i32) => {}
-                result => result?,
-            }
+            self.attend_to_next(observe)?;
         }
-        Ok(self.outcome)
+        if self.outcome.is_some() { self.detach(observe).map(Some) } else { Ok(None) }
+    }
+
+    /// Lets all threads run on unobserved, and gives the outcome.
+    pub fn detach(&mut self, observe: &mut impl FnMut(Observation)) -> io::Result<Outcome> {
+        (self.is_leaving, self.turns.seats) = (true, usize::MAX);
+        self.admit()?;
+        self.threads.keys().try_for_each(|task| unless_gone(task.interrupt()))?;
+        while !self.expected.is_empty() || self.threads.values().any(|thread| !thread.is_exiting) {
+            self.attend_to_next(observe)?;
+        }
+        self.threads.drain().for_each(|(_, thread)| thread.end(observe));
+        let outcome = self.outcome.get_or_insert(Outcome { detached: true, ..Outcome::default() });
+        outcome.children = self.children;
+        Ok(*outcome)
+    }
+
+    fn attend_to_next(&mut self, observe: &mut impl FnMut(Observation)) -> io::Result<()> {
+        match Task::wait_for_any() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
+            Err(error) => Err(error),
+            Ok((task, stop)) => unless_gone(self.attend(task, stop, observe)).and(self.admit()),
+        }
     }
 
     fn attend(
@@ -152,84 +147,139 @@ impl Stepper {
         stop: Stop,
         observe: &mut impl FnMut(Observation),
     ) -> io::Result<()> {
-        match stop {
-            Stop::Gone(status) => return self.bury(task, status, observe),
-            Stop::Exec => {
-                // Whichever thread called exec takes over the leader's id.
-                let caller = self.threads.remove(&task.subject()?);
-                self.threads.drain().for_each(|(_, thread)| thread.end(observe));
-                self.threads.extend(caller.map(|caller| (task, caller)));
-                self.memory = task.memory()?;
-            }
-            Stop::Spawned => self.note_birth(task.subject()?),
-            Stop::Suspended | Stop::Woken if !self.threads.contains_key(&task) => {
-                self.note_birth(task);
-                if !Path::new(&format!("/proc/{}/task/{}", self.process(), task.id())).exists() {
-                    self.children += 1;
-                    return task.release();
-                }
-                self.threads.insert(task, Thread::new(task, &self.memory, self.clock)?);
-            }
-            _ => {}
+        if !matches!(stop, Stop::Signal(_)) {
+            self.turns.leave(task);
         }
-        let Some(thread) = self.threads.get_mut(&task) else { return task.run() };
+        if stop == Stop::Exec {
+            self.replace_program(task, observe)?;
+        }
+        if !self.threads.contains_key(&task) {
+            if !self.expected.remove(&task) {
+                self.early.insert(task);
+            }
+            if !matches!(stop, Stop::Exiting | Stop::Gone(_)) && !self.adopt(task, observe)? {
+                return task.release(None);
+            }
+        }
+        if let Stop::Gone(status) = stop {
+            self.bury(task, status, observe);
+            return Ok(());
+        }
+        let Some(thread) = self.threads.get_mut(&task) else { return task.run(None) };
+        let mut signal = None;
         match stop {
             Stop::Signal(number) => {
                 self.clock += 1;
-                let signal = thread.stopped(task, number, &self.memory, self.clock, observe)?;
-                self.signals.extend(signal.map(|signal| (number, signal)));
-                thread.resume(task, signal.map(|signal| signal.number))
+                if let Some(received) = thread.stopped(task, number, self.clock, observe)? {
+                    signal = Some(number);
+                    if thread.process == self.leader.id() {
+                        self.signals.insert(number, received);
+                    }
+                }
             }
-            Stop::Exiting => {
-                thread.exiting(task, &self.memory, observe)?;
-                task.run()
+            Stop::Exiting => return thread.exiting(task, observe).and(task.run(None)),
+            Stop::Spawned => {
+                let child = task.subject()?;
+                if !self.early.remove(&child) {
+                    self.expected.insert(child);
+                }
             }
-            Stop::Suspended => task.stay_suspended(),
-            _ => task.step(None),
+            _ => {}
+        }
+        if self.is_leaving && !task.owes_trap()? {
+            thread.release(task, signal)?;
+            self.threads.remove(&task).into_iter().for_each(|thread| thread.end(observe));
+            return Ok(());
+        }
+        match stop {
+            Stop::Signal(_) if signal.is_some() || thread.calls_kernel() => {
+                self.turns.leave(task);
+                thread.resume(task, signal)
+            }
+            Stop::Signal(_) if self.turns.goes_on(task) => thread.resume(task, None),
+            Stop::Signal(_) => Ok(()),
+            Stop::Suspended if !self.is_leaving => task.stay_suspended(),
+            _ => thread.go_on(task, None),
         }
     }
 
-    fn note_birth(&mut self, task: Task) {
-        if self.half_born.extract_if(.., |seen| *seen == task).count() == 0 {
-            self.half_born.push(task);
+    /// Sends on the threads whose turn has come.
+    fn admit(&mut self) -> io::Result<()> {
+        while let Some(task) = self.turns.admit() {
+            let Some(thread) = self.threads.get_mut(&task) else { continue };
+            thread.look_ahead(self.clock);
+            if thread.calls_kernel() {
+                self.turns.leave(task);
+            }
+            unless_gone(thread.resume(task, None))?;
         }
+        Ok(())
     }
 
-    fn bury(
+    /// Whether a task that has stopped for the first time is to be stepped.
+    fn adopt(&mut self, task: Task, observe: &mut impl FnMut(Observation)) -> io::Result<bool> {
+        let process = task.process()?;
+        if process != self.process() && !self.follows_children {
+            self.children += 1;
+            return Ok(false);
+        }
+        let memory = match self.threads.values().find(|thread| thread.process == process) {
+            Some(sibling) => sibling.memory.clone(),
+            None => Rc::new(task.memory()?),
+        };
+        let mut thread = Thread::new(task, process, memory, self.clock)?;
+        thread.is_free = self.runs_freely;
+        thread.report(Action::Began, observe);
+        self.threads.insert(task, thread);
+        Ok(true)
+    }
+
+    /// Whichever thread called exec takes over the id of its process, and the others have ended.
+    fn replace_program(
         &mut self,
         task: Task,
-        status: ExitStatus,
         observe: &mut impl FnMut(Observation),
     ) -> io::Result<()> {
-        use std::os::unix::process::ExitStatusExt;
+        let former = task.subject()?;
+        self.expected.remove(&former);
+        let caller = self.threads.remove(&former);
+        for (other, thread) in self.threads.extract_if(|_, thread| thread.process == task.id()) {
+            self.turns.leave(other);
+            thread.end(observe);
+        }
+        if let Some(mut caller) = caller {
+            caller.memory = Rc::new(task.memory()?);
+            self.threads.insert(task, caller);
+        }
+        Ok(())
+    }
 
+    fn bury(&mut self, task: Task, status: ExitStatus, observe: &mut impl FnMut(Observation)) {
         if let Some(thread) = self.threads.remove(&task) {
             thread.end(observe);
         }
         if task == self.leader {
-            // A child that has yet to make its first stop would be held there for ever.
-            for child in std::mem::take(&mut self.half_born) {
-                self.children += usize::from(child.wait().and_then(|_| child.release()).is_ok());
-            }
             let fatal = status.signal().and_then(|number| self.signals.get(&number)).copied();
-            self.outcome = Some(Outcome { status, fatal, children: self.children });
+            self.outcome = Some(Outcome { status, fatal, ..Outcome::default() });
         }
-        Ok(())
+    }
+}
+
+/// A thread may be killed at any moment, and a later wait will then say so.
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.raw_os_error() == Some(Errno::ESRCH as i32) => Ok(()),
+        result => result,
     }
 }
 
 impl Drop for Stepper {
     fn drop(&mut self) {
-        if self.outcome.is_none() {
+        if self.outcome.is_none() && self.is_launched {
             self.leader.kill();
             while let Ok(None) = self.step(&mut |_| ()) {}
+        } else {
+            let _nothing_more_to_try = self.detach(&mut |_| ());
         }
-    }
-}
-
-impl Fetched {
-    /// Its bytes.
-    pub fn bytes(&self) -> &[u8] {
-        &self.buffer[..self.instruction.length.into()]
     }
 }

@@ -3,7 +3,7 @@
 //! Signals are plain numbers here, since `nix` has no names for the real-time ones, which every
 //! threaded program may use.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::mem::offset_of;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -17,6 +17,12 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 const TRAP_FLAG: u64 = 1 << 8;
+const SIGTRAP_BIT: u64 = 1 << (libc::SIGTRAP - 1);
+const EVENTS: Options = Options::PTRACE_O_TRACECLONE
+    .union(Options::PTRACE_O_TRACEFORK)
+    .union(Options::PTRACE_O_TRACEVFORK)
+    .union(Options::PTRACE_O_TRACEEXEC)
+    .union(Options::PTRACE_O_TRACEEXIT);
 
 /// Why a wait returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,12 +48,18 @@ pub struct Task(Pid);
 
 impl Task {
     /// Starts a program, whose first stop then comes before its first instruction.
-    pub fn launch(mut command: Command) -> io::Result<(Self, File)> {
+    pub fn launch(mut command: Command) -> io::Result<Self> {
         // SAFETY: the hook makes one system call, and neither allocates nor locks.
         unsafe { command.pre_exec(|| Ok(ptrace::traceme()?)) };
         let task = Self(Pid::from_raw(command.spawn()?.id() as i32));
-        let memory = task.seize().and_then(|()| task.memory()).inspect_err(|_| task.kill())?;
-        Ok((task, memory))
+        task.seize().map(|()| task).inspect_err(|_| task.kill())
+    }
+
+    /// Takes hold of a running thread, which then stops.
+    pub fn attach(id: u32) -> io::Result<Self> {
+        let task = Self(Pid::from_raw(id.cast_signed()));
+        ptrace::seize(task.0, EVENTS)?;
+        task.interrupt().map(|()| task)
     }
 
     /// Swaps the attachment that the program asked for against a seizure. Only that lets job
@@ -56,13 +68,7 @@ impl Task {
         self.wait()?;
         ptrace::detach(self.0, Signal::SIGSTOP)?;
         self.wait()?;
-        let options = Options::PTRACE_O_EXITKILL
-            | Options::PTRACE_O_TRACECLONE
-            | Options::PTRACE_O_TRACEFORK
-            | Options::PTRACE_O_TRACEVFORK
-            | Options::PTRACE_O_TRACEEXEC
-            | Options::PTRACE_O_TRACEEXIT;
-        ptrace::seize(self.0, options)?;
+        ptrace::seize(self.0, EVENTS | Options::PTRACE_O_EXITKILL)?;
         Ok(kill(self.0, Signal::SIGCONT)?)
     }
 
@@ -70,24 +76,38 @@ impl Task {
         self.0.as_raw() as u32
     }
 
+    /// The id of its process.
+    pub fn process(self) -> io::Result<u32> {
+        self.status("Tgid:")?.parse().map_err(io::Error::other)
+    }
+
+    /// Whether the end of a step has yet to be reported. Untraced, it would die of that.
+    pub fn owes_trap(self) -> io::Result<bool> {
+        let pending = u64::from_str_radix(&self.status("SigPnd:")?, 16);
+        Ok(pending.map_err(io::Error::other)? & SIGTRAP_BIT != 0)
+    }
+
+    fn status(self, key: &str) -> io::Result<String> {
+        let text = fs::read(format!("/proc/{}/status", self.0)).map_err(|_| Errno::ESRCH)?;
+        let text = String::from_utf8_lossy(&text);
+        let value = text.lines().find_map(|line| line.strip_prefix(key));
+        Ok(value.ok_or(Errno::ESRCH)?.trim().into())
+    }
+
     /// Its address space, until the next exec.
     pub fn memory(self) -> io::Result<File> {
         File::open(format!("/proc/{}/mem", self.0))
     }
 
+    /// A signal to this process may interrupt it.
     pub fn wait_for_any() -> io::Result<(Self, Stop)> {
         Self(Pid::from_raw(-1)).wait()
     }
 
-    pub fn wait(self) -> io::Result<(Self, Stop)> {
+    fn wait(self) -> io::Result<(Self, Stop)> {
         let (mut status, flags) = (0, libc::__WALL | libc::__WNOTHREAD | libc::WUNTRACED);
-        let id = loop {
-            // SAFETY: the pointer comes from a reference.
-            match Errno::result(unsafe { libc::waitpid(self.0.as_raw(), &mut status, flags) }) {
-                Err(Errno::EINTR) => {}
-                result => break result?,
-            }
-        };
+        // SAFETY: the pointer comes from a reference.
+        let id = Errno::result(unsafe { libc::waitpid(self.0.as_raw(), &mut status, flags) })?;
         let stop = match (status >> 16, libc::WSTOPSIG(status)) {
             _ if !libc::WIFSTOPPED(status) => Stop::Gone(ExitStatus::from_raw(status)),
             (0, signal) => Stop::Signal(signal),
@@ -133,7 +153,7 @@ impl Task {
         };
         let mut mask = 0;
         exchange(libc::PTRACE_GETSIGMASK, &mut mask)?;
-        mask &= !(1 << (libc::SIGTRAP - 1));
+        mask &= !SIGTRAP_BIT;
         exchange(libc::PTRACE_SETSIGMASK, &mut mask)?;
         Ok(())
     }
@@ -142,21 +162,25 @@ impl Task {
         self.restart(Request::PTRACE_SINGLESTEP, signal)
     }
 
-    pub fn run(self) -> io::Result<()> {
-        self.restart(Request::PTRACE_CONT, None)
+    pub fn run(self, signal: Option<c_int>) -> io::Result<()> {
+        self.restart(Request::PTRACE_CONT, signal)
     }
 
     pub fn stay_suspended(self) -> io::Result<()> {
         self.restart(Request::PTRACE_LISTEN, None)
     }
 
-    /// Lets a child go. Once its parent has run a `popf`, the kernel takes our trap flag for the
-    /// program's own, and the child would inherit it and die of it.
-    pub fn release(self) -> io::Result<()> {
+    pub fn interrupt(self) -> io::Result<()> {
+        Ok(ptrace::interrupt(self.0)?)
+    }
+
+    /// Lets it go. Once a thread has run a `popf`, the kernel takes our trap flag for the
+    /// program's own, and the thread or its child would die of it.
+    pub fn release(self, signal: Option<c_int>) -> io::Result<()> {
         let mut registers = self.registers()?;
         registers.eflags &= !TRAP_FLAG;
         ptrace::setregs(self.0, registers)?;
-        self.restart(Request::PTRACE_DETACH, None)
+        self.restart(Request::PTRACE_DETACH, signal)
     }
 
     pub fn kill(self) {

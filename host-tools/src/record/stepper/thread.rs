@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 
 use nix::libc::{self, c_int, user_regs_struct};
 use ptrail::cpu::Mode;
@@ -34,6 +35,12 @@ enum Cause {
 
 pub struct Thread {
     id: u32,
+    pub process: u32,
+    pub memory: Rc<File>,
+    /// Whether it is past its last stop.
+    pub is_exiting: bool,
+    /// Whether it runs at full speed, so that only its signals and its end are seen.
+    pub is_free: bool,
     /// Where it was sent on from, when, and the instruction there if that can be read.
     place: Place,
     time: u64,
@@ -46,14 +53,40 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(task: Task, memory: &File, time: u64) -> io::Result<Self> {
-        Ok(Self::at(task.id(), &task.registers()?, memory, time))
+    pub fn new(task: Task, process: u32, memory: Rc<File>, time: u64) -> io::Result<Self> {
+        let registers = task.registers()?;
+        let place = next_place(&registers);
+        let (id, fetched, rip) = (task.id(), fetch(&memory, place), registers.rip);
+        let (is_exiting, is_free, was_signalled, has_breakpoint) = Default::default();
+        Ok(Self {
+            id,
+            process,
+            memory,
+            is_exiting,
+            is_free,
+            place,
+            time,
+            fetched,
+            rip,
+            was_signalled,
+            has_breakpoint,
+        })
     }
 
-    fn at(id: u32, registers: &user_regs_struct, memory: &File, time: u64) -> Self {
-        let place = next_place(registers);
-        let (fetched, rip) = (fetch(memory, place), registers.rip);
-        Self { id, place, time, fetched, rip, was_signalled: false, has_breakpoint: false }
+    fn move_to(&mut self, registers: &user_regs_struct, time: u64) {
+        (self.place, self.rip) = (next_place(registers), registers.rip);
+        (self.was_signalled, self.has_breakpoint) = (false, false);
+        self.look_ahead(time);
+    }
+
+    /// Reads the instruction that it is about to run.
+    pub fn look_ahead(&mut self, time: u64) {
+        (self.time, self.fetched) = (time, fetch(&self.memory, self.place));
+    }
+
+    /// Whether that instruction goes into the kernel.
+    pub fn calls_kernel(&self) -> bool {
+        self.fetched.is_some_and(|fetched| calls_kernel(&fetched))
     }
 
     /// Reports what the thread did before it stopped with a signal, and gives that signal if it is
@@ -62,7 +95,6 @@ impl Thread {
         &mut self,
         task: Task,
         number: c_int,
-        memory: &File,
         time: u64,
         observe: &mut impl FnMut(Observation),
     ) -> io::Result<Option<Signal>> {
@@ -74,15 +106,15 @@ impl Thread {
         let repeats = registers.rip == self.place.address
             && self.fetched.is_some_and(|fetched| !fetched.instruction.class.is_branch());
         match cause {
-            Cause::Step if !repeats => self.complete(&registers, memory, observe),
+            Cause::Step if !repeats => self.complete(&registers, observe),
             Cause::Handler => task.unblock_sigtrap()?,
             Cause::Signal { .. } if self.has_moved(&registers) => {
-                self.complete(&registers, memory, observe);
+                self.complete(&registers, observe);
             }
             _ => {}
         }
 
-        *self = Self::at(self.id, &registers, memory, time);
+        self.move_to(&registers, time);
         match (cause, self.fetched) {
             (Cause::Signal { fault_address }, _) => {
                 self.report(fault_address.map_or(Action::Signalled, |_| Action::Faulted), observe);
@@ -101,30 +133,45 @@ impl Thread {
 
     pub fn resume(&mut self, task: Task, signal: Option<c_int>) -> io::Result<()> {
         self.was_signalled = signal.is_some();
-        if self.has_breakpoint { task.run() } else { task.step(signal) }
+        if self.has_breakpoint { task.run(signal) } else { self.go_on(task, signal) }
+    }
+
+    /// Sends it on from a stop in the middle of a step.
+    pub fn go_on(&self, task: Task, signal: Option<c_int>) -> io::Result<()> {
+        if self.is_free { task.run(signal) } else { task.step(signal) }
     }
 
     /// Reports the last instruction, if the thread got through it.
-    pub fn exiting(
-        &mut self,
-        task: Task,
-        memory: &File,
-        observe: &mut impl FnMut(Observation),
-    ) -> io::Result<()> {
+    pub fn exiting(&mut self, task: Task, observe: &mut impl FnMut(Observation)) -> io::Result<()> {
+        self.is_exiting = true;
+        if self.is_free {
+            // Its memory and its folder in `/proc` can still be read.
+            self.report(Action::Ended, observe);
+        }
         let registers = task.registers()?;
         if self.has_moved(&registers) {
-            self.complete(&registers, memory, observe);
-            *self = Self::at(self.id, &registers, memory, self.time + 1);
+            self.complete(&registers, observe);
+            self.move_to(&registers, self.time + 1);
         }
         Ok(())
     }
 
+    /// Lets it run on untraced.
+    pub fn release(&self, task: Task, signal: Option<c_int>) -> io::Result<()> {
+        if self.has_breakpoint {
+            task.set_breakpoint(None)?;
+        }
+        task.release(signal)
+    }
+
     pub fn end(self, observe: &mut impl FnMut(Observation)) {
-        self.report(Action::Ended, observe);
+        if !(self.is_free && self.is_exiting) {
+            self.report(Action::Ended, observe);
+        }
     }
 
     fn cause(&self, task: Task, number: c_int, registers: &user_regs_struct) -> io::Result<Cause> {
-        let calls_kernel = self.fetched.is_some_and(|fetched| calls_kernel(&fetched));
+        let calls_kernel = self.calls_kernel();
         // Nearly every stop is settled here, without a further system call.
         let is_plain = !self.was_signalled && !calls_kernel && self.has_moved(registers);
         if number == libc::SIGTRAP && is_plain {
@@ -133,6 +180,7 @@ impl Thread {
         let is_int1 = self.fetched.is_some_and(|fetched| fetched.bytes() == [0xf1]);
         let info = task.signal_info()?;
         Ok(match (number, info.si_code) {
+            (libc::SIGTRAP, _) if self.is_free => Cause::Signal { fault_address: None },
             (libc::SIGTRAP, libc::TRAP_TRACE | libc::TRAP_HWBKPT) => Cause::Step,
             // This is how the end of a system call is reported.
             (libc::SIGTRAP, libc::TRAP_BRKPT) if !calls_kernel => Cause::Echo,
@@ -146,16 +194,12 @@ impl Thread {
         })
     }
 
+    /// Whether a step has taken it elsewhere.
     fn has_moved(&self, registers: &user_regs_struct) -> bool {
-        registers.rip != self.rip && registers.rip != self.place.address
+        !self.is_free && registers.rip != self.rip && registers.rip != self.place.address
     }
 
-    fn complete(
-        &mut self,
-        registers: &user_regs_struct,
-        memory: &File,
-        observe: &mut impl FnMut(Observation),
-    ) {
+    fn complete(&mut self, registers: &user_regs_struct, observe: &mut impl FnMut(Observation)) {
         let next = next_place(registers);
         let explain = |fetched: Option<Fetched>| match fetched? {
             fetched if calls_kernel(&fetched) => Some(Action::CalledKernel(fetched)),
@@ -169,7 +213,7 @@ impl Thread {
             && !first.instruction.class.is_branch()
         {
             let between = Place { address: first.instruction.end(), ..self.place };
-            action = explain(fetch(memory, between));
+            action = explain(fetch(&self.memory, between));
             if action.is_some() {
                 self.report(Action::Ran(first, between), observe);
                 self.place = between;
@@ -178,8 +222,9 @@ impl Thread {
         self.report(action.unwrap_or(Action::Strayed), observe);
     }
 
-    fn report(&self, action: Action, observe: &mut impl FnMut(Observation)) {
-        observe(Observation { thread: self.id, time: self.time, place: self.place, action });
+    pub fn report(&self, action: Action, observe: &mut impl FnMut(Observation)) {
+        let Self { process, id: thread, time, place, .. } = *self;
+        observe(Observation { process, thread, time, place, action });
     }
 }
 

@@ -1,54 +1,30 @@
-//! One thread's trace.
+//! The trace of one thread or one CPU.
 
 use ptrail::buffer::Ending;
 use ptrail::capture::{self, Format};
+use ptrail::collect::Target;
+use ptrail::view::{Switch, Thread};
 use ptrail::x86::Class;
 use ptrail_capture::{Pieces, Traced};
 use ptrail_tracer::{BtsStyle, BtsTracer, Context, Fate, Instruction, Levels, PtTracer};
 use ptrail_tracer::{Style, StyleError, Tracer};
 
-use super::Place;
+use super::{Setup, Technique};
+use crate::record::Place;
 
 /// Stands for all of the kernel, which ptrace cannot see into. Only BTS records show it.
 const KERNEL: u64 = 0xffff_ffff_8000_0000;
 
-/// The hardware to emulate. Only user code is traced, whatever levels the style names.
-#[derive(Clone, Copy, Debug)]
-#[allow(clippy::large_enum_variant, reason = "there is one for a whole recording")]
-pub enum Technique {
-    /// Intel PT.
-    Pt(Style),
-    /// The Branch Trace Store.
-    Bts(BtsStyle),
-}
+/// How long a context switch takes. Its record is dated in the middle, clear of all trace.
+const SWITCH_TICKS: u64 = 8;
 
-/// How to record.
-#[derive(Clone, Copy, Debug)]
-pub struct Setup {
-    technique: Technique,
-    /// Whether to keep the address of each traced instruction too.
-    pub truth: bool,
-}
-
-impl Setup {
-    /// Checks that hardware could trace in this way.
-    pub fn new(technique: Technique) -> Result<Self, StyleError> {
-        Hardware::new(technique).map(|_| Self { technique, truth: false })
-    }
-
-    /// Whether the trace tells the time, without which changed code cannot be told apart.
-    pub(super) fn has_time(&self) -> bool {
-        matches!(self.technique, Technique::Pt(style) if style.timing.tsc)
-    }
-}
-
-enum Hardware {
+pub(super) enum Hardware {
     Pt(Box<PtTracer>),
     Bts(BtsTracer),
 }
 
 impl Hardware {
-    fn new(technique: Technique) -> Result<Self, StyleError> {
+    pub fn new(technique: Technique) -> Result<Self, StyleError> {
         let levels = Levels::User;
         Ok(match technique {
             Technique::Pt(style) => Self::Pt(PtTracer::new(Style { levels, ..style })?.into()),
@@ -66,7 +42,7 @@ impl Hardware {
 
 /// A stream's clock, at an instruction.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Times {
+pub(crate) struct Times {
     pub now: u64,
     /// The last time that the trace has stated. A decoder may know of none later.
     pub stated: u64,
@@ -81,35 +57,69 @@ impl Times {
 }
 
 pub(super) struct Stream {
-    pub thread: u32,
-    pub name: String,
     pub times: Times,
-    pub truth: Vec<u64>,
+    /// Which thread ran from when, if it is a CPU's.
+    pub switches: Vec<Switch>,
+    pub is_paused: bool,
+    target: Target,
+    /// The thread whose stream it is, once that has begun.
+    owner: Option<Thread>,
     setup: Setup,
     hardware: Hardware,
-    /// Its way back is written only once an instruction shows where it led: a signal may change it.
-    in_kernel: bool,
+    /// Where the thread is, unless it is in the kernel. Its way back is written only once an
+    /// instruction shows where it led: a signal may change it.
+    place: Option<Place>,
 }
 
 impl Stream {
-    pub fn start(setup: Setup, thread: u32, now: u64) -> Self {
-        let mut hardware = Hardware::new(setup.technique).expect("a setup has been checked");
-        hardware.tracer().advance_to(now);
-        hardware.tracer().start(KERNEL, Context::KERNEL);
-        let (name, times) = (String::new(), Times { now, stated: now });
-        Self { thread, name, times, truth: Vec::new(), setup, hardware, in_kernel: true }
+    /// A stream whose tracing is off.
+    pub fn new(setup: Setup, target: Target) -> Self {
+        let hardware = Hardware::new(setup.technique).expect("a setup has been checked");
+        let times = Times { now: 0, stated: 0 };
+        let (switches, owner, place) = Default::default();
+        Self { times, switches, is_paused: true, target, owner, setup, hardware, place }
+    }
+
+    /// Starts a thread's own stream, unless that has been done.
+    pub fn begin(&mut self, thread: Thread, now: u64) {
+        if self.owner.replace(thread).is_none() {
+            self.start(now);
+        }
+    }
+
+    /// Switches tracing on in the kernel, with a PSB+ that states the time.
+    fn start(&mut self, now: u64) {
+        self.state_time(now);
+        self.hardware.tracer().start(KERNEL, Context::KERNEL);
+    }
+
+    pub fn stop(&mut self) {
+        self.interrupt();
+        self.hardware.tracer().stop(KERNEL);
+    }
+
+    /// Hands the CPU to another thread or to none, from `now`, and gives the time when that is
+    /// done. As with Linux's driver, tracing is off meanwhile and starts again with a PSB+.
+    pub fn switch(&mut self, now: u64, thread: Option<Thread>) -> u64 {
+        self.stop();
+        let time = now + SWITCH_TICKS / 2;
+        self.switches.push(Switch { time, thread });
+        if thread.is_some() {
+            self.start(now + SWITCH_TICKS);
+        }
+        now + SWITCH_TICKS
     }
 
     /// The thread is at `place`, in user mode. Says whether the instruction there is traced.
     pub fn arrive(&mut self, place: Place, now: u64) -> bool {
         // Others have run meanwhile, so this is a context switch.
-        if self.in_kernel && now > self.times.now + 1 {
+        if self.place.is_none() && now > self.times.now + 1 {
             self.state_time(now);
         }
         self.times.now = self.times.now.max(now);
         let tracer = self.hardware.tracer();
         tracer.advance_to(now);
-        if std::mem::take(&mut self.in_kernel) {
+        if self.place.replace(place).is_none() {
             tracer.transfer(KERNEL, place.address, context(place));
         }
         tracer.fate() != Fate::Untraced
@@ -119,21 +129,19 @@ impl Stream {
     /// take an interrupt, as a change of code does on hardware.
     pub fn catch_up(&mut self, place: Place, time: u64) {
         if time > self.times.stated && self.setup.has_time() {
-            self.interrupt(place);
+            self.interrupt();
             self.state_time(time);
             self.arrive(place, time);
         }
     }
 
-    /// The instruction completed. It went to `next`, or else into the kernel.
-    pub fn run(&mut self, instruction: &Instruction, next: Option<Place>) {
+    /// The instruction completed. It went to `next`, or else into the kernel. Says whether the
+    /// trace shows it.
+    pub fn run(&mut self, instruction: &Instruction, next: Option<Place>) -> bool {
         let tracer = self.hardware.tracer();
         // A trace shows an `int` as an interrupt at its address, and not as an instruction.
         let is_shown = tracer.fate() == Fate::Traced && instruction.class != Class::Interrupt;
-        if self.setup.truth && is_shown {
-            self.truth.push(instruction.address);
-        }
-        self.in_kernel = next.is_none();
+        self.place = next;
         match next {
             None => tracer.execute_into(instruction, KERNEL, Context::KERNEL),
             Some(next) if instruction.class.is_far() => {
@@ -142,22 +150,18 @@ impl Stream {
             Some(next) => tracer.execute(instruction, next.address),
         }
         .expect("the stepper reports only steps that an instruction can make");
+        is_shown
     }
 
-    /// The kernel takes over before the instruction at `place`, unless it has control already.
-    pub fn interrupt(&mut self, place: Place) {
-        if !std::mem::replace(&mut self.in_kernel, true) {
+    /// The kernel takes over before the next instruction, unless it has control already.
+    pub fn interrupt(&mut self) {
+        if let Some(place) = self.place.take() {
             self.hardware.tracer().transfer(place.address, KERNEL, Context::KERNEL);
         }
     }
 
-    pub fn end(&mut self, place: Place) {
-        self.interrupt(place);
-        self.hardware.tracer().stop(KERNEL);
-    }
-
     /// Its part of a capture.
-    pub fn traced(&mut self, id: u32, process: u32) -> Traced<'_> {
+    pub fn traced(&mut self, id: u32) -> Traced<'static> {
         let stream = match self.setup.technique {
             Technique::Pt(style) => capture::Stream::pt(id, &style.decoder_config()),
             Technique::Bts(BtsStyle { wide, .. }) => {
@@ -165,6 +169,17 @@ impl Stream {
                 capture::Stream { id, format, ..capture::Stream::default() }
             }
         };
+        let (cpu, tid) = match self.target {
+            Target::Cpu(cpu) => (Some(cpu), None),
+            Target::Thread(tid) => (None, Some(tid)),
+        };
+        let pid = self.owner.map(|thread| thread.pid);
+        let stream = capture::Stream { cpu, pid, tid, emulated: true, ..stream };
+        let switches = std::mem::take(&mut self.switches);
+        Traced { switches, ..Traced::new(stream, self.trace().into_owned()) }
+    }
+
+    pub fn trace(&mut self) -> Pieces<'_> {
         let ending = match &self.hardware {
             Hardware::Pt(tracer) => tracer.ending(),
             Hardware::Bts(_) => Ending::Complete,
@@ -172,8 +187,7 @@ impl Stream {
         let output = self.hardware.tracer().output();
         let mut trace = Pieces::new(output.parts(), output.wrapped());
         trace.ending = ending;
-        let (pid, tid, name) = (Some(process), Some(self.thread), self.name.as_str());
-        Traced::new(capture::Stream { pid, tid, name, emulated: true, ..stream }, trace)
+        trace
     }
 
     fn state_time(&mut self, time: u64) {

@@ -5,19 +5,13 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::stream::Times;
+use crate::record::recorded::Run;
 
 #[derive(Clone, Copy)]
 struct Version {
     byte: u8,
     from: u64,
     last_use: u64,
-}
-
-/// Bytes that lie side by side and hold from the same time.
-pub(super) struct Run {
-    pub from: u64,
-    pub address: u64,
-    pub bytes: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -55,17 +49,19 @@ impl CodeLog {
     }
 
     pub fn runs(&self) -> Vec<Run> {
-        let mut runs = Vec::<Run>::new();
+        let mut runs = Vec::<(u64, u64, Vec<u8>)>::new();
         for (&(from, address), &byte) in &self.history {
             match runs.last_mut() {
-                Some(run)
-                    if (run.from, run.address + run.bytes.len() as u64) == (from, address) =>
+                Some((time, start, bytes))
+                    if (*time, *start + bytes.len() as u64) == (from, address) =>
                 {
-                    run.bytes.push(byte);
+                    bytes.push(byte);
                 }
-                _ => runs.push(Run { from, address, bytes: vec![byte] }),
+                _ => runs.push((from, address, vec![byte])),
             }
         }
-        runs
+        let run =
+            |(from, address, bytes): (_, _, Vec<u8>)| Run { from, address, bytes: bytes.into() };
+        runs.into_iter().map(run).collect()
     }
 }
