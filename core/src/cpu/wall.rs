@@ -46,4 +46,16 @@ impl WallClock {
         let elapsed = nanoseconds.wrapping_sub(self.zero);
         ((elapsed / mult) << shift).wrapping_add(((elapsed % mult) << shift) / mult)
     }
+
+    /// The first TSC whose time is `nanoseconds` or later, in the 292 years after `zero`.
+    pub fn first_tsc(&self, nanoseconds: u64) -> u64 {
+        // Rounding loses less than a nanosecond, which has fewer ticks than this.
+        const MOST_LOST: u64 = 1 << 10;
+        if (nanoseconds.wrapping_sub(self.zero) as i64) < 0 {
+            return 0;
+        }
+        let near = self.tsc(nanoseconds);
+        let has_come = |tsc: &u64| self.nanoseconds(*tsc).wrapping_sub(nanoseconds) as i64 >= 0;
+        (near..near.saturating_add(MOST_LOST)).find(has_come).unwrap_or(near)
+    }
 }

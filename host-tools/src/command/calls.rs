@@ -3,10 +3,12 @@
 use ptrail::view::{self, Change, Report, Role, Step};
 
 use super::crash::{self, FaultFlags};
+use super::stacks::{self, Watcher};
 use crate::Result;
-use crate::decode::{self, Decoding};
+use crate::decode::{self, Origin};
 use crate::input::Input;
 use crate::output::{Annotation, Append, ColorFlag, Output};
+use crate::recording::Recording;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,30 +37,20 @@ impl Calls {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
         let recording = self.input.open_with_binaries(out)?;
+        recording.selection.refuse_counts("calls")?;
         decode::require_flow(&recording)?;
-        let (decoding, sections) = (Decoding::new(&recording), recording.image.sections());
+        let sections = recording.image.sections();
         let annotation = Annotation::new(&recording, &sections, self.color.is_on());
-        for stream in crash::crashed_first(&recording) {
-            crash::begin(out, &annotation, &recording, stream);
-            let mut origin = None;
-            let show = |step: &Step<'_>| {
-                if !self.shows(step) {
-                    return true;
-                }
-                if let (None, Some(time)) = (origin, step.time) {
-                    let heading = format_args!("calls: ticks from TSC {time:#x}");
-                    out.buffer.text(&annotation.painted(Role::Heading, heading)).text("\n");
-                    origin = step.time;
-                }
-                out.report(&Report::step(step, &annotation, origin));
-                out.spill().is_continue()
-            };
-            let stack = self.fault.follow_calls(&decoding, stream, show, |calls, time| {
-                view::Annotate::turn_to(&annotation, None, time);
-                self.stack.then(|| Report::stack(calls.stack(), &annotation).to_string())
-            });
-            out.buffer.text(&stack.unwrap_or_default());
-        }
+        let mut printer = Printer {
+            command: self,
+            recording: &recording,
+            out,
+            annotation,
+            entered: None,
+            announced: None,
+            start: None,
+        };
+        stacks::follow(&recording, &self.fault, crash::crashed_first(&recording), &mut printer);
         Ok(())
     }
 
@@ -69,5 +61,56 @@ impl Calls {
             _ => step.stack.depth(),
         };
         !self.stack && self.depth.is_none_or(|deepest| depth <= deepest)
+    }
+}
+
+struct Printer<'a, 'o> {
+    command: &'a Calls,
+    recording: &'a Recording,
+    out: &'a mut Output<'o>,
+    annotation: Annotation<'a>,
+    /// The stack in hand, and the number of the one that the last heading named.
+    entered: Option<(usize, Origin<'a>)>,
+    announced: Option<usize>,
+    /// The TSC from which times are counted.
+    start: Option<u64>,
+}
+
+impl Printer<'_, '_> {
+    fn announce(&mut self) {
+        let Some((number, origin)) = self.entered else { return };
+        if self.announced.replace(number) != Some(number) {
+            crash::begin(self.out, &self.annotation, self.recording, origin);
+            // Threads that take turns share one count, so that their times can be compared.
+            self.start = self.start.filter(|_| self.recording.has_switches());
+        }
+    }
+}
+
+impl<'a> Watcher<'a> for Printer<'a, '_> {
+    fn enter(&mut self, number: usize, origin: Origin<'a>) {
+        self.entered = Some((number, origin));
+    }
+
+    fn step(&mut self, step: &Step<'_>) -> bool {
+        if !self.command.shows(step) {
+            return true;
+        }
+        self.announce();
+        if let (None, Some(time)) = (self.start, step.time) {
+            let heading = format_args!("calls: ticks from TSC {time:#x}");
+            self.out.buffer.text(&self.annotation.painted(Role::Heading, heading)).text("\n");
+            self.start = step.time;
+        }
+        self.out.report(&Report::step(step, &self.annotation, self.start));
+        self.out.spill().is_continue()
+    }
+
+    fn end(&mut self, calls: &view::Calls<'_>, time: Option<u64>) {
+        if self.command.stack {
+            self.announce();
+            view::Annotate::turn_to(&self.annotation, None, time);
+            self.out.report(&Report::stack(calls.stack(), &self.annotation));
+        }
     }
 }

@@ -1,15 +1,18 @@
 //! What the commands that show the way to a crash share.
 
+use std::fmt::Display;
+
 use ptrail::Budget;
 use ptrail::view::{self, Annotate, Frame, Record, Role, Step, Tail, TailOptions};
 
-use crate::decode::Decoding;
+use super::stacks::{self, Watcher};
+use crate::decode::{Decoding, Origin};
 use crate::input::values::number;
 use crate::output::{Annotation, Append, Output};
 use crate::recording::{Recording, Stream};
 
 /// How many frames are kept, of all tasks together.
-const FRAMES: usize = 4096;
+pub(super) const FRAMES: usize = 4096;
 
 /// How much is decoded before asking whether to go on.
 const SLICE: Budget = Budget(1 << 16);
@@ -34,52 +37,57 @@ impl FaultFlags {
         self.fault.or(own.and_then(|reason| reason.ip))
     }
 
-    /// Tells `observe` of each change to the call stack of `stream`, up to the fault or until it
-    /// gives `false`. Then `finish` sees how things stand.
-    pub fn follow_calls<T>(
+    /// The offset of that fault in the trace, if it is there.
+    pub(super) fn offset(&self, decoding: &Decoding<'_>, stream: &Stream) -> Option<u64> {
+        let fault = Some(self.address(decoding.recording(), stream)?);
+        let options = TailOptions { fault, fold: false, limit: u64::MAX, ..TailOptions::DEFAULT };
+        let storage = &mut [Record::BLANK; 1];
+        let mut tail = Tail::new(storage, &options);
+        decoding.with_decoder(stream, &stream.config, |decoder| _ = tail.finish(decoder));
+        tail.fault_offset()
+    }
+
+    /// Tells `watcher` of each change to the call stack of `stream`, up to the fault.
+    pub(super) fn follow_calls(
         &self,
         decoding: &Decoding<'_>,
         stream: &Stream,
-        mut observe: impl FnMut(&Step<'_>) -> bool,
-        finish: impl FnOnce(&view::Calls<'_>, Option<u64>) -> T,
-    ) -> T {
-        let fault = self.address(decoding.recording(), stream);
+        watcher: &mut dyn Watcher<'_>,
+    ) {
+        let mut frames = vec![Frame::BLANK; FRAMES];
+        let mut calls = view::Calls::new(&mut frames, self.offset(decoding, stream));
         decoding.with_decoder(stream, &stream.config, |decoder| {
-            let end = fault.and_then(|_| {
-                let storage = &mut [Record::BLANK; 1];
-                let options =
-                    TailOptions { fault, fold: false, limit: u64::MAX, ..TailOptions::DEFAULT };
-                let mut tail = Tail::new(storage, &options);
-                tail.finish(decoder);
-                decoder.rewind();
-                tail.fault_offset()
-            });
-            let mut frames = vec![Frame::BLANK; FRAMES];
-            let (mut calls, mut wanted) = (view::Calls::new(&mut frames, end), true);
+            let mut wanted = true;
             while wanted {
-                let observe = &mut |step: &Step<'_>| wanted &= observe(step);
+                let observe = &mut |step: &Step<'_>| wanted &= watcher.step(step);
                 if calls.poll(decoder, &mut { SLICE }, observe).is_ready() {
                     break;
                 }
             }
-            finish(&calls, decoder.time())
-        })
+            watcher.end(&calls, decoder.time());
+        });
     }
 }
 
 /// The streams, with the one that crashed first.
-pub fn crashed_first(recording: &Recording) -> Vec<&Stream> {
+pub fn crashed_first(recording: &Recording) -> Vec<Origin<'_>> {
     let crashed = recording.reason.as_ref().and_then(|reason| reason.source);
-    let mut streams: Vec<_> = recording.streams.iter().collect();
-    streams.sort_by_key(|stream| stream.source != crashed);
+    let mut streams = Origin::of_streams(recording);
+    streams.sort_by_key(|origin| origin.stream.source != crashed);
     streams
 }
 
-/// Turns to `stream`, and names it if there are several.
-pub fn begin(out: &mut Output, annotation: &Annotation, recording: &Recording, stream: &Stream) {
-    annotation.enter(stream);
-    if let Some(source) = stream.source.filter(|_| recording.streams.len() > 1) {
-        let (bold, plain) = (annotation.paint(Role::Heading), annotation.paint(Role::Plain));
-        out.buffer.display(format_args!("{bold}== {source} =={plain}\n"));
+/// Turns to `origin`, and names it if there can be others.
+pub fn begin(out: &mut Output, annotation: &Annotation, recording: &Recording, origin: Origin<'_>) {
+    annotation.enter(origin);
+    let Origin { stream, .. } = origin;
+    if stream.source.is_some() && recording.streams.len() > 1 || !stream.switches.is_empty() {
+        heading(out, annotation, stacks::title(recording, origin));
     }
+}
+
+/// A line that says whose lines follow.
+pub fn heading(out: &mut Output, annotation: &Annotation, title: impl Display) {
+    let (bold, plain) = (annotation.paint(Role::Heading), annotation.paint(Role::Plain));
+    out.buffer.display(format_args!("{bold}== {title} =={plain}\n"));
 }

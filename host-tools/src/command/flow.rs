@@ -1,12 +1,15 @@
 //! What the commands that list the flow share.
 
 use std::ops::ControlFlow;
+use std::rc::Rc;
 
 use ptrail::event::Event;
 use ptrail::flow::{Block, Detail, Gap, Sink};
+use ptrail::view::Thread;
+use rustc_hash::FxHashMap;
 
 use crate::Result;
-use crate::decode::Decoding;
+use crate::decode::{Decoding, Follower, Order, Origin};
 use crate::output::{Format, Listing, Output, Printer};
 use crate::recording::Recording;
 
@@ -22,7 +25,7 @@ pub struct FlowFlags {
 }
 
 impl FlowFlags {
-    /// Prints the events and gaps of each stream in turn, and leaves the blocks to `show`.
+    /// Prints the events and gaps of the selected flow, and leaves the blocks to `show`.
     pub fn print(
         self,
         recording: &Recording,
@@ -32,31 +35,57 @@ impl FlowFlags {
         let sections = recording.image.sections();
         let listing = Listing::new(recording, &sections);
         let mut printer = self.format.printer(listing, self.timestamps);
-        let captured = recording.capture.is_some();
-        let mut sink = Printing { printer: &mut *printer, out, show, captured, pid: None };
+        let image = &recording.image;
+        let varies = recording.capture.is_some() || !image.mapped.timeline().is_empty();
+        let order = Order::natural(recording);
+        let mut sink = Printing {
+            printer: &mut *printer,
+            out,
+            show,
+            recording,
+            varies,
+            origin: None,
+            titles: FxHashMap::default(),
+        };
         let mut decoding = Decoding::new(recording);
-        for stream in &recording.streams {
-            sink.printer.stream(sink.out, stream.source, recording.streams.len() > 1);
-            sink.pid = stream.pid;
-            decoding.run(stream, &mut sink);
-        }
+        decoding.follow(order, &mut sink);
         decoding.verdict()
     }
 }
 
-struct Printing<'a, 'o, F> {
-    printer: &'a mut dyn Printer,
-    out: &'a mut Output<'o>,
+struct Printing<'a, 'p, 'o, F> {
+    printer: &'p mut dyn Printer,
+    out: &'p mut Output<'o>,
     show: F,
-    captured: bool,
-    pid: Option<u32>,
+    recording: &'a Recording,
+    /// Whether code and symbols depend on the process and the time.
+    varies: bool,
+    origin: Option<Origin<'a>>,
+    titles: FxHashMap<Option<Thread>, Rc<str>>,
 }
 
-impl<F: FnMut(&mut dyn Printer, &mut Output, &Block, Detail<'_>)> Sink for Printing<'_, '_, F> {
+impl<'a, F> Follower<'a> for Printing<'a, '_, '_, F>
+where
+    Self: Sink,
+{
+    fn enter(&mut self, origin: Origin<'a>) {
+        let Origin { stream, index, thread } = origin;
+        if self.origin.replace(origin).is_none_or(|last| last.index != index) {
+            self.printer.stream(self.out, stream.source, self.recording.streams.len() > 1);
+        }
+        if !stream.switches.is_empty() {
+            let title = self.titles.entry(thread);
+            let title = title.or_insert_with(|| self.recording.thread_title(thread).into());
+            self.printer.thread(thread, title.clone());
+        }
+    }
+}
+
+impl<F: FnMut(&mut dyn Printer, &mut Output, &Block, Detail<'_>)> Sink for Printing<'_, '_, '_, F> {
     #[inline]
     fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
-        if self.captured {
-            self.printer.enter(self.pid, &detail);
+        if self.varies {
+            self.printer.enter(self.origin.and_then(|origin| origin.pid()), &detail);
         }
         (self.show)(self.printer, self.out, block, detail);
         self.out.spill()

@@ -1,16 +1,18 @@
 //! `ptrail info`.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use ptrail::buffer::Ending;
 use ptrail::capture::{Format, VERSION};
 use ptrail::cpu::{Model, RangeUse};
+use ptrail::view::Thread;
 use ptrail_capture::{Loaded, Traced};
 
 use crate::input::Input;
 use crate::input::capture::{self, Found};
 use crate::output::{Append, Output, printable};
-use crate::recording::Recording;
+use crate::recording::{Recording, Source};
 use crate::{Result, decode};
 
 const EXAMPLES: &str = "\
@@ -38,10 +40,12 @@ impl Info {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
         let recording = self.input.open_quietly()?;
+        recording.selection.refuse_counts("info")?;
         let table = &mut Table(&mut out.buffer);
         if !recording.facts.is_empty() {
             recording.facts.iter().for_each(|(name, value)| table.row(name, value));
             recording.notes.iter().for_each(|note| table.row("note", note));
+            threads(table, &recording);
             return Ok(());
         }
         let Some(found) = &recording.capture else {
@@ -53,10 +57,11 @@ impl Info {
         let loaded = found.load();
         summary(table, found, &loaded, &recording);
         for traced in &loaded.capture.streams {
-            if self.input.selection.includes(capture::source(&traced.stream)) {
+            if self.input.includes(&recording, traced.stream.id) {
                 stream(table, traced, &loaded);
             }
         }
+        threads(table, &recording);
         if !recording.image.modules.is_empty() {
             table.0.text("\nmodules\n");
         }
@@ -69,6 +74,29 @@ impl Info {
             table.0.text("  ").text(&printable(&text)).text("\n");
         }
         Ok(())
+    }
+}
+
+/// The threads of a recording whose CPUs switch, and where each ran.
+fn threads(table: &mut Table<'_>, recording: &Recording) {
+    if !recording.has_switches() {
+        return;
+    }
+    let mut spells: BTreeMap<_, BTreeMap<_, usize>> = BTreeMap::new();
+    for stream in &recording.streams {
+        let Some(Source::Cpu(cpu)) = stream.source else { continue };
+        let runs = stream.switches.chunk_by(|a, b| a.thread == b.thread);
+        for thread in runs.filter_map(|run| run[0].thread) {
+            *spells.entry(thread).or_default().entry(cpu).or_default() += 1;
+        }
+    }
+    table.0.text("\nthreads, and how often each ran\n");
+    let wanted = |thread: &Thread| recording.selection.has_thread(Some(*thread));
+    for thread in recording.all_threads().into_iter().filter(wanted) {
+        let on = spells.get(&thread).into_iter().flatten();
+        let on: Vec<_> = on.map(|(cpu, count)| format!("{count} on core {cpu}")).collect();
+        let on = if on.is_empty() { "never".into() } else { on.join(", ") };
+        table.0.display(format_args!("  {}: {on}\n", recording.thread_title(Some(thread))));
     }
 }
 

@@ -10,6 +10,7 @@ pub mod insns;
 pub mod packets;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod record;
+pub mod stacks;
 pub mod stats;
 pub mod tail;
 pub mod verify;

@@ -30,6 +30,7 @@ impl Packets {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
         let recording = self.input.open(out)?;
+        recording.selection.refuse_cuts("packets")?;
         let mut printer = self.format.printer(&recording);
         // A break means that the output failed, which the output itself reports.
         let _ = recording.streams.iter().try_for_each(|stream| {

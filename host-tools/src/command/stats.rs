@@ -7,14 +7,16 @@ use std::ops::ControlFlow;
 use ptrail::Budget;
 use ptrail::buffer::Trace;
 use ptrail::event::Event;
-use ptrail::flow::{Block, Detail, Gap, Sink};
+use ptrail::flow::{Block, Config, Detail, Gap, Sink};
+use ptrail::view::Thread;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::Result;
-use crate::decode::Decoding;
+use crate::decode::{Decoding, Follower, Order, Origin};
 use crate::input::Input;
 use crate::output::{Append, Output, ReportFormat, describe};
-use crate::recording::{Recording, Source, Stream};
+use crate::recording::{Recording, Source};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,15 +41,12 @@ impl Stats {
     }
 }
 
-/// Prints the counts of each stream, and their sums.
+/// Prints the counts of each stream and thread, and their sums.
 pub fn print(recording: &Recording, format: ReportFormat, out: &mut Output) -> Result {
     let mut decoding = Decoding::new(recording);
-    let mut report = Report::default();
-    for stream in &recording.streams {
-        let counts = Counts::of(stream, &mut decoding);
-        report.total.add(&counts);
-        report.streams.extend(stream.source.map(|source| Part { source, counts }));
-    }
+    let mut tally = Tally::default();
+    decoding.follow(Order::natural(recording), &mut tally);
+    let report = tally.report(recording);
     match format {
         ReportFormat::Text => out.buffer.display(report),
         ReportFormat::Json => {
@@ -57,12 +56,81 @@ pub fn print(recording: &Recording, format: ReportFormat, out: &mut Output) -> R
     };
     decoding.verdict()
 }
+
+/// Counts for each thread in each stream.
+#[derive(Default)]
+struct Tally {
+    /// Those of `place`, which are apart so that the decoder's inner loop has them at hand.
+    counts: Counts,
+    place: (usize, Option<Thread>),
+    others: BTreeMap<(usize, Option<Thread>), Counts>,
+}
+
+impl Tally {
+    fn report(mut self, recording: &Recording) -> Report {
+        self.others.insert(self.place, self.counts);
+        let (mut report, mut threads) = (Report::default(), BTreeMap::<_, Counts>::new());
+        let mut places = FxHashMap::default();
+        for (index, stream) in recording.streams.iter().enumerate() {
+            let mut trace = stream.trace();
+            let mut counts =
+                Counts { bytes: Budget::finish(|_| trace.size()), ..Counts::default() };
+            for ((_, thread), part) in self.others.range((index, None)..(index + 1, None)) {
+                counts.add(part);
+                if !stream.switches.is_empty() && part.blocks + part.gaps > 0 {
+                    threads.entry(*thread).or_default().add(part);
+                }
+            }
+            report.total.add(&counts);
+            if let Some(source) = stream.source {
+                let place = *places.entry(source).or_insert_with(|| {
+                    report.streams.push(Part { source, counts: Counts::default() });
+                    report.streams.len() - 1
+                });
+                report.streams[place].counts.add(&counts);
+            }
+        }
+        let part = |(thread, counts): (Option<Thread>, _)| ThreadPart {
+            pid: thread.map(|thread| thread.pid),
+            tid: thread.map(|thread| thread.tid),
+            title: recording.thread_title(thread),
+            counts,
+        };
+        Report { threads: threads.into_iter().map(part).collect(), ..report }
+    }
+}
+
+impl Follower<'_> for Tally {
+    fn enter(&mut self, origin: Origin<'_>) {
+        let left = std::mem::replace(&mut self.place, (origin.index, origin.thread));
+        self.others.insert(left, std::mem::take(&mut self.counts));
+        self.counts = self.others.remove(&self.place).unwrap_or_default();
+    }
+
+    /// When every branch ends its block, no instruction need be looked at to count them.
+    fn configure(&self, config: &mut Config) {
+        (config.end_on_call, config.end_on_jump) = (true, true);
+    }
+}
+
 #[derive(Default, Serialize)]
 struct Report {
     #[serde(flatten)]
     total: Counts,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     streams: Vec<Part>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    threads: Vec<ThreadPart>,
+}
+
+#[derive(Serialize)]
+struct ThreadPart {
+    pid: Option<u32>,
+    tid: Option<u32>,
+    #[serde(skip)]
+    title: String,
+    #[serde(flatten)]
+    counts: Counts,
 }
 
 #[derive(Serialize)]
@@ -95,16 +163,6 @@ struct Span {
 }
 
 impl Counts {
-    fn of(stream: &Stream, decoding: &mut Decoding<'_>) -> Self {
-        let mut trace = stream.trace();
-        let mut counts = Self { bytes: Budget::finish(|_| trace.size()), ..Self::default() };
-        // When every branch ends its block, no instruction need be looked at to count them.
-        let mut stream = stream.clone();
-        (stream.config.end_on_call, stream.config.end_on_jump) = (true, true);
-        decoding.run(&stream, &mut counts);
-        counts
-    }
-
     #[inline]
     fn reach(&mut self, time: Option<u64>) {
         if let Some(time) = time {
@@ -132,30 +190,38 @@ impl Counts {
     }
 }
 
-impl Sink for Counts {
+impl Sink for Tally {
     #[inline]
     fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
         if !block.inferred {
-            self.instructions += u64::from(block.count);
-            self.blocks += 1;
-            self.taken_branches += u64::from(block.taken);
-            self.reach(detail.time);
+            self.counts.instructions += u64::from(block.count);
+            self.counts.blocks += 1;
+            self.counts.taken_branches += u64::from(block.taken);
+            self.counts.reach(detail.time);
         }
         ControlFlow::Continue(())
     }
 
     fn event(&mut self, event: &Event) -> ControlFlow<()> {
-        self.events += 1;
-        *self.events_by_kind.entry(describe::event(&event.kind, |name, _| name)).or_default() += 1;
-        self.reach(event.time);
+        self.counts.events += 1;
+        *self
+            .counts
+            .events_by_kind
+            .entry(describe::event(&event.kind, |name, _| name))
+            .or_default() += 1;
+        self.counts.reach(event.time);
         ControlFlow::Continue(())
     }
 
     fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {
-        self.gaps += 1;
-        *self.gaps_by_reason.entry(describe::reason(&gap.reason, |name, _| name)).or_default() += 1;
-        self.skipped_bytes += gap.skipped;
-        self.reach(gap.time);
+        self.counts.gaps += 1;
+        *self
+            .counts
+            .gaps_by_reason
+            .entry(describe::reason(&gap.reason, |name, _| name))
+            .or_default() += 1;
+        self.counts.skipped_bytes += gap.skipped;
+        self.counts.reach(gap.time);
         ControlFlow::Continue(())
     }
 }
@@ -168,7 +234,13 @@ impl fmt::Display for Report {
             }
             writeln!(f, "== total ==")?;
         }
-        self.total.fmt(f)
+        self.total.fmt(f)?;
+        if !self.threads.is_empty() {
+            writeln!(f, "\n{:>18}{:>10}", "instructions", "gaps")?;
+        }
+        self.threads.iter().try_for_each(|ThreadPart { title, counts, .. }| {
+            writeln!(f, "{:>18}{:>10}  {title}", counts.instructions, counts.gaps)
+        })
     }
 }
 

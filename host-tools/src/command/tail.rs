@@ -1,16 +1,19 @@
 //! `ptrail tail`.
 
+use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 
 use ptrail::packet::Packet;
-use ptrail::view::{self, Annotate, Lane, Record, Report, Role, Site, TailOptions, Timeline, What};
+use ptrail::view::{
+    self, Annotate, Lane, Record, Records, Report, Role, Site, Switch, TailOptions, Timeline, What,
+};
 
 use super::crash::{self, FaultFlags};
 use crate::decode::{self, Decoding};
 use crate::input::Input;
 use crate::input::values::number;
 use crate::output::{Annotation, Append, ColorFlag, Output};
-use crate::recording::{Recording, Stream};
+use crate::recording::{Recording, Selection, Stream};
 use crate::{Error, Result};
 
 /// The most entries of all streams together, which take 1.4 GB.
@@ -80,6 +83,7 @@ impl Tail {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
         let recording = self.input.open_with_binaries(out)?;
+        recording.selection.refuse_counts("tail")?;
         let most = MOST_ENTRIES / recording.streams.len().max(1);
         if self.entries.get() > most {
             return Err(Error::Usage(format!("-n can be at most {most} for this input")));
@@ -88,7 +92,17 @@ impl Tail {
         let (decoding, sections) = (Decoding::new(&recording), recording.image.sections());
         let annotation = Annotation::new(&recording, &sections, self.color.is_on());
 
-        let streams = crash::crashed_first(&recording);
+        if recording.selection != Selection::default() {
+            let records: Vec<_> = recording
+                .streams
+                .iter()
+                .map(|stream| self.select(&decoding, stream, unit))
+                .collect();
+            let lanes = recording.streams.iter().zip(records.iter().map(Vec::as_slice));
+            merge(out, &annotation, &decoding, lanes.collect());
+            return Ok(());
+        }
+        let streams: Vec<_> = crash::crashed_first(&recording).iter().map(|it| it.stream).collect();
         let mut storage: Vec<_> = streams.iter().map(|_| Vec::new()).collect();
         let find = |(stream, storage)| self.find(&decoding, stream, unit, storage);
         let tails = streams.iter().copied().zip(&mut storage).map(find);
@@ -101,15 +115,19 @@ impl Tail {
             out.buffer.text(&annotation.painted(Role::Alarm, &reason.text)).text("\n");
         }
         if let Some((stream, tail)) = tails.first().filter(|(_, it)| it.fault_offset().is_some()) {
-            annotation.enter(stream);
+            annotation.enter_stream(stream);
             summarise(out, &annotation, tail.records());
         }
         if self.merge {
-            merge(out, &annotation, &decoding, &tails);
+            let lanes = tails.iter().map(|(stream, tail)| (*stream, tail.records()));
+            merge(out, &annotation, &decoding, lanes.collect());
             return Ok(());
         }
         for (stream, tail) in &tails {
-            crash::begin(out, &annotation, &recording, stream);
+            annotation.enter_stream(stream);
+            if let Some(source) = stream.source.filter(|_| tails.len() > 1) {
+                crash::heading(out, &annotation, source);
+            }
             out.report(&Report::tail(tail, &annotation));
         }
         Ok(())
@@ -128,6 +146,27 @@ impl Tail {
             }
             (Err(error), _) => Err(error),
         }
+    }
+
+    /// The last entries of the selected threads and times. They can lie anywhere in the stream, so
+    /// all of it is decoded.
+    fn select(&self, decoding: &Decoding<'_>, stream: &Stream, unit: view::Unit) -> Vec<Record> {
+        let (selection, mut config) = (&decoding.recording().selection, stream.config);
+        let is_wanted = |record: &Record| {
+            let thread = Switch::at(&stream.switches, record.time.unwrap_or(0)).0;
+            selection.has_thread(thread.or(stream.thread())) && selection.has_time(record.time)
+        };
+        let mut last = VecDeque::new();
+        unit.adapt(&mut config);
+        decoding.with_decoder(stream, &config, |decoder| {
+            for record in Records::new(decoder, unit, &[]).filter(is_wanted) {
+                if last.len() == self.entries.get() {
+                    last.pop_front();
+                }
+                last.push_back(record);
+            }
+        });
+        last.into()
     }
 
     fn find<'s>(
@@ -180,10 +219,10 @@ fn merge(
     out: &mut Output,
     annotation: &Annotation,
     decoding: &Decoding<'_>,
-    tails: &[(&Stream, view::Tail<'_>)],
+    tails: Vec<(&Stream, &[Record])>,
 ) {
-    let lanes = tails.iter().map(|(stream, tail)| {
-        Lane::new(Annotation::lane_of(stream), tail.records(), decoding.reach(stream))
+    let lanes = tails.iter().map(|(stream, records)| {
+        Lane::new(Annotation::lane_of(stream), *records, decoding.reach(stream))
     });
     let resolutions = tails.iter().map(|(stream, _)| {
         let mut packets = decode::packets(stream).take(PACKETS_TO_AN_MTC);

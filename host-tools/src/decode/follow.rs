@@ -11,7 +11,7 @@ use ptrail::view::{Thread, Threads};
 
 use super::select::Selector;
 use super::{Decoder, Decoding, Watch, lowest_tsc, new_arena};
-use crate::recording::{Selection, Stream};
+use crate::recording::{Recording, Selection, Stream};
 
 /// The order in which the items of several streams come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,13 @@ pub enum Order {
     ByStream,
     /// Merged by time. A stream with no time comes first and whole.
     ByTime,
+}
+
+impl Order {
+    /// By time if threads are picked out of CPUs, between which they move, and else by stream.
+    pub fn natural(recording: &Recording) -> Self {
+        if recording.selection.has_thread(None) { Self::ByStream } else { Self::ByTime }
+    }
 }
 
 /// Where items come from.
@@ -33,7 +40,14 @@ pub struct Origin<'a> {
     pub thread: Option<Thread>,
 }
 
-impl Origin<'_> {
+impl<'a> Origin<'a> {
+    /// Each stream of `recording`, with its thread if it is the trace of one.
+    pub fn of_streams(recording: &'a Recording) -> Vec<Self> {
+        let origin =
+            |(index, stream): (_, &'a Stream)| Self { stream, index, thread: stream.thread() };
+        recording.streams.iter().enumerate().map(origin).collect()
+    }
+
     /// The process whose code runs.
     pub fn pid(&self) -> Option<u32> {
         let switched = self.thread.filter(|_| !self.stream.switches.is_empty());
@@ -58,20 +72,31 @@ pub trait Follower<'a>: Sink {
 impl<'a> Decoding<'a> {
     /// Delivers the selected flow of all streams to `follower`, up to the end or until it breaks.
     pub fn follow(&mut self, order: Order, follower: &mut impl Follower<'a>) {
+        self.follow_part(&self.recording.selection, order, follower);
+    }
+
+    /// The same, for another `selection` than the recording's.
+    pub fn follow_part(
+        &mut self,
+        selection: &Selection,
+        order: Order,
+        follower: &mut impl Follower<'a>,
+    ) {
         let (recording, mut outcome) = (self.recording, std::mem::take(&mut self.outcome));
         let streams = &recording.streams;
         let merged = order == Order::ByTime && streams.len() > 1;
         let first_time = |stream| if merged { lowest_tsc(stream).unwrap_or(0) } else { 0 };
+        let wanted = streams.iter().zip(0..).filter(|(stream, _)| selection.has_stream(stream));
         let mut waiting: BinaryHeap<_> =
-            streams.iter().map(first_time).zip(0..).map(Reverse).collect();
+            wanted.map(|(stream, index)| Reverse((first_time(stream), index))).collect();
 
         // An arena costs nothing until it is written to, and one that is done with is used again.
         let mut arenas: Vec<_> = streams.iter().map(new_arena).collect();
         let mut arenas: Vec<_> = arenas.iter_mut().map(|arena| &mut arena[..]).collect();
         let mut spare = Vec::new();
         let mut lanes: Vec<Option<Box<Lane<'_, 'a>>>> = streams.iter().map(|_| None).collect();
-        let mut selector = Selector::new(&recording.selection);
-        let is_plain = !merged && recording.selection == Selection::default();
+        let mut selector = Selector::new(selection);
+        let is_plain = !merged && *selection == Selection::default();
         let mut last = None;
         while let Some(Reverse((_, index))) = waiting.pop() {
             let stream: &Stream = &streams[index];

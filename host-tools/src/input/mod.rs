@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 pub use code::{CodeFlags, ElfFile};
 pub use files::Files;
-pub use selection::SelectionFlags;
+pub use selection::{SelectionFlags, TimeSpan};
 pub use setup::{SetupFlags, address_filters};
 
 use crate::output::Output;
@@ -68,11 +68,16 @@ impl Input {
             && (self.selection == Default::default() && self.setup == Default::default())
     }
 
+    /// Whether the stream with this number in the capture of `recording` was asked for.
+    pub fn includes(&self, recording: &Recording, id: u32) -> bool {
+        self.selection == Default::default() || recording.has_captured(id)
+    }
+
     /// Reads the input and applies the flags.
     pub fn open_quietly(&self) -> Result<Recording> {
         let mut files = Files::default();
         let mut recording = read(&self.path, self.dump, &mut files)?;
-        self.selection.apply(&mut recording.streams)?;
+        self.selection.apply(&mut recording)?;
         recording.streams.iter_mut().try_for_each(|stream| self.setup.apply(stream))?;
         self.code.apply(&mut recording, &mut files)?;
         modules::note_missing(&mut recording);

@@ -1,16 +1,30 @@
 //! The `addr` format: proven addresses and nothing else.
 
+use std::rc::Rc;
+
 use ptrail::event::Event;
 use ptrail::flow::{Block, Detail, Gap};
-use ptrail::view::Branch;
+use ptrail::view::{Branch, Thread};
 
 use super::{Append, Output, Printer};
 use crate::recording::Source;
 
 /// Prints addresses. All else that must be said goes to the notes.
 #[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Addr {}
+pub struct Addr {
+    /// The thread that runs, and the one last named.
+    thread: Option<Rc<str>>,
+    named: Option<Rc<str>>,
+}
+
+impl Addr {
+    #[inline]
+    fn name_thread(&mut self, out: &mut Output) {
+        if let Some(title) = self.thread.take().filter(|title| self.named.as_ref() != Some(title)) {
+            out.note(format_args!("the addresses of {} follow", self.named.insert(title)));
+        }
+    }
+}
 
 impl Printer for Addr {
     fn stream(&mut self, out: &mut Output, source: Option<Source>, one_of_several: bool) {
@@ -19,8 +33,13 @@ impl Printer for Addr {
         }
     }
 
+    fn thread(&mut self, _: Option<Thread>, title: Rc<str>) {
+        self.thread = Some(title);
+    }
+
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
         if !block.inferred {
+            self.name_thread(out);
             for instruction in detail.instructions {
                 out.buffer.hex(instruction.ip).push(b'\n');
             }
@@ -29,6 +48,7 @@ impl Printer for Addr {
 
     fn branch(&mut self, out: &mut Output, branch: &Branch, _: Option<u64>) {
         if !branch.inferred {
+            self.name_thread(out);
             out.buffer.hex(branch.from);
             if let Some(to) = branch.to {
                 out.buffer.text(" ").hex(to);

@@ -1,16 +1,18 @@
 //! What the host adds to the core's reports: names, source lines, instruction text and colour.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Write};
 use std::io;
 
 use clap::ColorChoice;
 use ptrail::cpu::{AddressSpace, Mode};
 use ptrail::image::Section;
-use ptrail::view::{Annotate, Role};
+use ptrail::view::{Annotate, Role, Switch, Thread};
 
 use super::Listing;
 use super::source::Sources;
+use crate::decode::Origin;
 use crate::recording::{Location, Recording, Source, Stream};
 
 /// The flag for colour.
@@ -40,6 +42,12 @@ pub struct Annotation<'a> {
     sources: Sources<'a>,
     color: bool,
     pid: Cell<Option<u32>>,
+    /// The switches by which the process follows the time, the thread that they have running, and
+    /// the one last named in each lane.
+    switches: Cell<&'a [Switch]>,
+    thread: Cell<Option<Thread>>,
+    named: RefCell<BTreeMap<u32, Option<Thread>>>,
+    lane: Cell<u32>,
     time: Cell<u64>,
     /// The source lines last shown, which are not repeated.
     shown: RefCell<Vec<String>>,
@@ -54,16 +62,35 @@ impl<'a> Annotation<'a> {
             sources: Sources::new(&recording.binaries),
             color,
             pid: None.into(),
+            switches: Cell::default(),
+            thread: None.into(),
+            named: RefCell::default(),
+            lane: 0.into(),
             time: u64::MAX.into(),
             shown: RefCell::default(),
         }
     }
 
-    /// What follows is about `stream`.
-    pub fn enter(&self, stream: &Stream) {
-        self.pid.set(stream.pid);
+    /// What follows is about `origin`.
+    pub fn enter(&self, origin: Origin<'_>) {
+        self.pid.set(origin.pid());
+        self.switches.take();
         self.time.set(u64::MAX);
         self.shown.take();
+    }
+
+    /// What follows is about `stream`, whichever threads ran in it. Each is named where it begins.
+    pub fn enter_stream(&self, stream: &'a Stream) {
+        self.shown.take();
+        self.named.take();
+        self.turn_to_stream(stream);
+        self.turn_to(None, None);
+    }
+
+    fn turn_to_stream(&self, stream: &'a Stream) {
+        self.pid.set(stream.pid);
+        self.switches.set(&stream.switches);
+        self.lane.set(Self::lane_of(stream));
     }
 
     /// The number of a stream's lane in a timeline.
@@ -94,9 +121,13 @@ impl Annotate for Annotation<'_> {
     fn turn_to(&self, lane: Option<u32>, time: Option<u64>) {
         let mut streams = self.recording.streams.iter();
         if let Some(stream) = lane.and_then(|lane| streams.find(|it| Self::lane_of(it) == lane)) {
-            self.pid.set(stream.pid);
+            self.turn_to_stream(stream);
         }
         self.time.set(time.unwrap_or(u64::MAX));
+        if !self.switches.get().is_empty() {
+            self.thread.set(Switch::at(self.switches.get(), self.time.get()).0);
+            self.pid.set(self.thread.get().map(|thread| thread.pid));
+        }
     }
 
     fn lane(&self) -> &str {
@@ -128,6 +159,12 @@ impl Annotate for Annotation<'_> {
         address: u64,
         line: &mut dyn FnMut(&dyn Display) -> fmt::Result,
     ) -> fmt::Result {
+        let thread = self.thread.get();
+        if !self.switches.get().is_empty()
+            && self.named.borrow_mut().insert(self.lane.get(), thread) != Some(thread)
+        {
+            line(&format_args!("from here: {}", self.recording.thread_title(thread)))?;
+        }
         let source = self.source(space, address);
         if self.shown.replace(source.clone()) == source {
             return Ok(());

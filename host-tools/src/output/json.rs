@@ -2,9 +2,11 @@
 //!
 //! Addresses and bit patterns are `"0x…"` strings, because many readers round numbers to 53 bits.
 
+use std::rc::Rc;
+
 use ptrail::event::Event;
 use ptrail::flow::{Block, Detail, Gap};
-use ptrail::view::Branch;
+use ptrail::view::{Branch, Thread};
 
 use super::describe::Value::{Absent, Address, Count, Flag, Hex, Text};
 use super::describe::{self, Field};
@@ -15,7 +17,8 @@ use crate::recording::{Names, Source};
 /// Prints an object for each instruction, branch, packet, event and gap.
 pub struct Json<'a> {
     listing: Listing<'a>,
-    source: Option<Source>,
+    /// The stream, and the thread in it if that is a CPU's.
+    source: (Option<Source>, Option<Thread>),
     instructions: RenderedBlocks,
     branches: Rendered<(u64, Option<u64>, u8, u32)>,
     /// The end of each line of the present block.
@@ -26,7 +29,7 @@ impl<'a> Json<'a> {
     /// A printer of the code in `listing`.
     pub fn new(listing: Listing<'a>) -> Self {
         let (instructions, branches, end) = Default::default();
-        Self { listing, source: None, instructions, branches, end }
+        Self { listing, source: (None, None), instructions, branches, end }
     }
 }
 
@@ -63,9 +66,12 @@ fn marks(line: &mut Vec<u8>, speculative: bool, inferred: bool) {
 }
 
 #[inline]
-fn end(line: &mut Vec<u8>, source: Option<Source>, time: Option<u64>) {
+fn end(line: &mut Vec<u8>, (source, thread): (Option<Source>, Option<Thread>), time: Option<u64>) {
     if let Some(time) = time {
         line.text(",\"time\":").decimal(time);
+    }
+    if let Some(Thread { pid, tid }) = thread {
+        line.text(",\"pid\":").decimal(pid.into()).text(",\"tid\":").decimal(tid.into());
     }
     match source {
         Some(Source::Cpu(number)) => line.text(",\"core\":").decimal(number.into()),
@@ -77,7 +83,11 @@ fn end(line: &mut Vec<u8>, source: Option<Source>, time: Option<u64>) {
 
 impl Printer for Json<'_> {
     fn stream(&mut self, _: &mut Output, source: Option<Source>, _: bool) {
-        self.source = source;
+        self.source = (source, None);
+    }
+
+    fn thread(&mut self, thread: Option<Thread>, _: Rc<str>) {
+        self.source.1 = thread;
     }
 
     fn enter(&mut self, pid: Option<u32>, detail: &Detail<'_>) {

@@ -23,6 +23,8 @@ pub struct Listing<'a> {
     sections: &'a [Section<'a>],
     pid: Option<u32>,
     code: Code<'a>,
+    /// The times for which `code` is right.
+    valid: Range<u64>,
     /// Made on first use, because its tables take longer to build than a short trace to decode.
     formatter: Option<IntelFormatter>,
 }
@@ -38,6 +40,7 @@ impl<'a> Listing<'a> {
             sections,
             pid: None,
             code: recording.image.code(sections, None),
+            valid: 0..0,
             formatter: None,
         }
     }
@@ -50,10 +53,15 @@ impl<'a> Listing<'a> {
     /// Turns to the code and the symbols of `space` in the process `pid` at the TSC `time`.
     pub fn turn_to(&mut self, pid: Option<u32>, space: &AddressSpace, time: Option<u64>) {
         if std::mem::replace(&mut self.pid, pid) != pid {
-            self.code = self.recording.image.code(self.sections, pid);
+            (self.code, self.valid) = (self.recording.image.code(self.sections, pid), 0..0);
         }
         let time = time.unwrap_or(u64::MAX);
-        while let Travel::Changed(_) = self.code.travel(time) {}
+        while !self.valid.contains(&time) {
+            if let Travel::Arrived(times) = self.code.travel(time) {
+                self.valid = times;
+                break;
+            }
+        }
         self.setting = self.settings.of((pid, self.code.canonical(space), self.code.epoch()));
         self.symbols = self.symbols.at(pid, space, time);
     }

@@ -12,9 +12,11 @@ mod source;
 mod text;
 mod writer;
 
+use std::rc::Rc;
+
 use ptrail::event::Event;
 use ptrail::flow::{Block, Detail, Gap};
-use ptrail::view::Branch;
+use ptrail::view::{Branch, Thread};
 
 pub use addr::Addr;
 pub use annotation::{Annotation, ColorFlag};
@@ -51,8 +53,10 @@ pub trait Printer {
     /// What follows is from the stream of `source`, which may be `one_of_several`.
     fn stream(&mut self, out: &mut Output, source: Option<Source>, one_of_several: bool);
 
-    /// What follows is from this block of the process `pid`. Only a capture has code and symbols that
-    /// depend on it.
+    /// What follows in a CPU's stream is from `thread`, which people know by this `title`.
+    fn thread(&mut self, thread: Option<Thread>, title: Rc<str>);
+
+    /// What follows is from this block of the process `pid`, for code and symbols that depend on it.
     fn enter(&mut self, _pid: Option<u32>, _detail: &Detail<'_>) {}
 
     /// Shows each instruction of a block.

@@ -1,9 +1,11 @@
 //! The `text` format, for people.
 
+use std::rc::Rc;
+
 use ptrail::cpu::Mode;
 use ptrail::event::{Event, Kind};
 use ptrail::flow::{Block, Detail, Gap};
-use ptrail::view::Branch;
+use ptrail::view::{Branch, Thread};
 
 use super::describe::{self, Field, Value};
 use super::listing::{Rendered, RenderedBlocks};
@@ -23,6 +25,8 @@ pub struct Text<'a> {
     timestamps: bool,
     /// The mode that the reader takes the code to be in.
     mode: Mode,
+    /// The thread that is named before the next line. One that has no lines is not.
+    thread: Option<Rc<str>>,
     instructions: RenderedBlocks,
     branches: Rendered<(u64, Option<u64>, u8, u32)>,
     events: Rendered<(u64, u32)>,
@@ -32,7 +36,22 @@ impl<'a> Text<'a> {
     /// With `timestamps`, each line begins with the TSC.
     pub fn new(listing: Listing<'a>, timestamps: bool) -> Self {
         let (instructions, branches, events) = Default::default();
-        Self { listing, timestamps, mode: Mode::Bits64, instructions, branches, events }
+        Self {
+            listing,
+            timestamps,
+            mode: Mode::Bits64,
+            thread: None,
+            instructions,
+            branches,
+            events,
+        }
+    }
+
+    #[inline]
+    fn name_thread(&mut self, out: &mut Output) {
+        if let Some(title) = self.thread.take() {
+            out.buffer.text("-- ").text(&title).text(" --\n");
+        }
     }
 
     /// Whether the event tells a reader of the flow anything. JSON has them all.
@@ -111,10 +130,14 @@ fn end(line: &mut Vec<u8>, speculative: bool, inferred: bool) {
 
 impl Printer for Text<'_> {
     fn stream(&mut self, out: &mut Output, source: Option<Source>, one_of_several: bool) {
-        self.mode = Mode::Bits64;
+        (self.mode, self.thread) = (Mode::Bits64, None);
         if let (Some(source), true) = (source, one_of_several) {
             out.buffer.text("== ").display(source).text(" ==\n");
         }
+    }
+
+    fn thread(&mut self, _: Option<Thread>, title: Rc<str>) {
+        self.thread = Some(title);
     }
 
     fn enter(&mut self, pid: Option<u32>, detail: &Detail<'_>) {
@@ -122,6 +145,7 @@ impl Printer for Text<'_> {
     }
 
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
+        self.name_thread(out);
         let (space, time) = (detail.space, detail.time);
         let lines =
             self.instructions.lines(&mut self.listing, block, detail, |line, listing, at| {
@@ -138,6 +162,7 @@ impl Printer for Text<'_> {
     }
 
     fn branch(&mut self, out: &mut Output, branch: &Branch, time: Option<u64>) {
+        self.name_thread(out);
         let line = begin(&mut out.buffer, self.timestamps, time);
         let key = (branch.from, branch.to, branch.class as u8, self.listing.setting);
         line.extend_from_slice(self.branches.get(key, |line| {
@@ -153,6 +178,7 @@ impl Printer for Text<'_> {
 
     fn event(&mut self, out: &mut Output, event: &Event) {
         if self.is_worth_seeing(event) {
+            self.name_thread(out);
             let line = begin(&mut out.buffer, self.timestamps, event.time);
             describe::event(&event.kind, |name, fields| {
                 self.fields(line.text("[").text(name), &[("ip", describe::address(event.ip))]);
@@ -163,6 +189,7 @@ impl Printer for Text<'_> {
     }
 
     fn gap(&mut self, out: &mut Output, gap: &Gap) {
+        self.name_thread(out);
         begin(&mut out.buffer, self.timestamps, gap.time).text("[gap: ").display(gap).text("]\n");
     }
 }

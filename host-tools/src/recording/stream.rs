@@ -12,7 +12,7 @@ use ptrail_capture::Pieces;
 use super::Bytes;
 
 /// What a stream is the trace of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub enum Source {
     /// The CPU with this number.
     #[serde(rename = "core")]

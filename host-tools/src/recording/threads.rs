@@ -7,6 +7,7 @@ use ptrail::view::Thread;
 
 use super::{Recording, Source, Stream};
 use crate::output::printable;
+use crate::{Error, Result};
 
 /// What a thread was called.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +42,34 @@ impl Selection {
             && self.tid.is_none_or(|tid| thread.is_some_and(|thread| thread.tid == tid))
     }
 
+    /// Whether `stream` may have any of that.
+    pub fn has_stream(&self, stream: &Stream) -> bool {
+        let is_of_process = self.tid.is_none() && self.pid == stream.pid;
+        self.has_thread(None)
+            || is_of_process
+            || stream.threads().any(|it| self.has_thread(Some(it)))
+    }
+
+    /// Refuses to count instructions off, for a `command` that cannot.
+    pub fn refuse_counts(&self, command: &str) -> Result {
+        if self.skip > 0 || self.count.is_some() {
+            return Err(Error::Usage(format!("--skip and --count do not apply to {command}")));
+        }
+        Ok(())
+    }
+
+    /// Refuses anything less than whole streams, for a `command` that takes them as they are.
+    pub fn refuse_cuts(&self, command: &str) -> Result {
+        self.refuse_counts(command)?;
+        if *self != Self::default() {
+            return Err(Error::Usage(format!(
+                "{command} takes whole traces, and cannot cut a time or a thread out of one; \
+                 --core chooses among CPUs"
+            )));
+        }
+        Ok(())
+    }
+
     /// Whether what ran at `time` is wanted.
     #[inline]
     pub fn has_time(&self, time: Option<u64>) -> bool {
@@ -65,6 +94,11 @@ impl Recording {
     /// Whether some stream is split into threads by switches.
     pub fn has_switches(&self) -> bool {
         self.streams.iter().any(|stream| !stream.switches.is_empty())
+    }
+
+    /// Whether it still has the stream with this number in its capture.
+    pub fn has_captured(&self, id: u32) -> bool {
+        self.streams.iter().any(|stream| stream.id == Some(id))
     }
 
     /// Every thread that has a stream, a switch or a name.

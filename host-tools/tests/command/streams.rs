@@ -67,9 +67,10 @@ fn stats_are_given_for_each_and_in_total() {
 #[test]
 fn flags_choose_one() {
     let choose = |core, tid| {
-        let mut streams = recording().streams;
-        SelectionFlags { core, tid }.apply(&mut streams).map_err(|error| error.to_string())?;
-        Ok(streams.iter().filter_map(|stream| stream.source).collect())
+        let mut recording = recording();
+        let flags = SelectionFlags { core, tid, ..SelectionFlags::default() };
+        flags.apply(&mut recording).map_err(|error| error.to_string())?;
+        Ok(recording.streams.iter().filter_map(|stream| stream.source).collect())
     };
     assert_eq!(choose(Some(3), None), Ok(vec![Source::Cpu(3)]));
     assert_eq!(choose(None, Some(7)), Ok(vec![Source::Thread(7)]));

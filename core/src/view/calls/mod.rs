@@ -145,28 +145,40 @@ impl<'a> Calls<'a> {
     ) -> Poll<()> {
         while !self.ended {
             let item = ready!(decoder.poll_next(budget));
-            self.earlier = self.time;
-            let mut walk = Walk { calls: self, decoder, observe };
-            match &item {
-                Some(Item::Block(block)) => walk.block(block),
-                Some(Item::Event(event)) => {
-                    let transfer =
-                        matches!(event.kind, Kind::AsyncBranch { .. } | Kind::AsyncDisabled { .. });
-                    if transfer && Some(event.offset) == walk.calls.end {
-                        walk.settle();
-                        self.ended = true;
-                    } else {
-                        walk.event(event);
-                    }
-                }
-                Some(Item::Gap(gap)) => walk.gap(gap),
-                None => {
-                    walk.settle();
-                    break;
-                }
+            self.take(decoder, item.as_ref(), observe);
+            if item.is_none() {
+                break;
             }
         }
         Poll::Ready(())
+    }
+
+    /// Follows the one `item` that `decoder` has just given, or with `None` the end of the flow.
+    /// This lets a thread's stack go with it from one processor's decoder to another's.
+    #[inline(always)]
+    pub fn take<T: Trace, C: Code>(
+        &mut self,
+        decoder: &mut Decoder<'_, T, C>,
+        item: Option<&Item>,
+        observe: &mut dyn FnMut(&Step<'_>),
+    ) {
+        self.earlier = self.time;
+        let mut walk = Walk { calls: self, decoder, observe };
+        match item {
+            Some(Item::Block(block)) => walk.block(block),
+            Some(Item::Event(event)) => {
+                let transfer =
+                    matches!(event.kind, Kind::AsyncBranch { .. } | Kind::AsyncDisabled { .. });
+                if transfer && Some(event.offset) == walk.calls.end {
+                    walk.settle();
+                    self.ended = true;
+                } else {
+                    walk.event(event);
+                }
+            }
+            Some(Item::Gap(gap)) => walk.gap(gap),
+            None => walk.settle(),
+        }
     }
 
     /// Follows the decoder with no budget.

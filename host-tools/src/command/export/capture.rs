@@ -4,7 +4,7 @@ use ptrail::capture::{self, Code, Form, Format, Options, Scope, ThreadName};
 use ptrail_capture::{Capture, Pieces, Traced};
 
 use super::{Export, Target};
-use crate::input::capture::{name, source};
+use crate::input::capture::name;
 use crate::output::Output;
 use crate::recording::{Mapping, Module, Recording, Source, Stream};
 use crate::{Error, Result, decode, verify};
@@ -34,7 +34,7 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
     } else {
         decode::require_flow(recording)?;
     }
-    capture.streams.retain(|traced| command.input.selection.includes(source(&traced.stream)));
+    capture.streams.retain(|traced| command.input.includes(recording, traced.stream.id));
     capture.code.extend(dumped.iter().flat_map(code));
     add(&mut capture, recording);
 

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use super::Export;
 use super::slices::{self, Names, Picture};
 use crate::Result;
-use crate::decode::{self, Decoding};
+use crate::command::stacks;
+use crate::decode;
 use crate::output::{Annotation, Output};
 use crate::recording::Recording;
 
@@ -19,19 +20,21 @@ const DEEPEST: usize = 128;
 /// counts as part of its caller.
 const NARROWEST: u64 = 20_000;
 
+/// A look-alike, since folded stacks take a semicolon as the end of a frame.
+const SEMICOLON: &str = "\u{37e}";
+
 pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) -> Result {
     decode::require_flow(recording)?;
-    let (decoding, sections) = (Decoding::new(recording), recording.image.sections());
+    let sections = recording.image.sections();
     let annotation = Annotation::new(recording, &sections, false);
-    let (mut names, mut trees) = (Names::default(), Vec::new());
-    for stream in &recording.streams {
-        let mut tree = Tree { nodes: vec![Node::default()], ..Tree::default() };
-        slices::draw(&mut tree, &mut names, &annotation, &decoding, &command.fault, stream);
-        trees.push((stream.source.map_or("trace".into(), |source| source.to_string()), tree));
-    }
-    let total: u64 = trees.iter().map(|(_, tree)| tree.instructions).sum();
-    let gaps: u64 = trees.iter().map(|(_, tree)| tree.marks).sum();
-    let lines = trees.into_iter().flat_map(|(root, tree)| tree.fold(root, &names, total));
+    let trees = slices::draw(recording, &annotation, &command.fault, |_, origin| Tree {
+        root: stacks::title(recording, origin).replace(';', SEMICOLON),
+        nodes: vec![Node::default()],
+        ..Tree::default()
+    });
+    let total: u64 = trees.iter().map(|(tree, _)| tree.instructions).sum();
+    let gaps: u64 = trees.iter().map(|(tree, _)| tree.marks).sum();
+    let lines = trees.into_iter().flat_map(|(tree, names)| tree.fold(&names, total));
     let lines: Vec<_> = lines.collect();
 
     let mut options = flamegraph::Options::default();
@@ -57,6 +60,7 @@ struct Node {
 
 #[derive(Default)]
 struct Tree {
+    root: String,
     nodes: Vec<Node>,
     /// By caller and name.
     callees: FxHashMap<(usize, usize), usize>,
@@ -97,7 +101,7 @@ impl Picture for Tree {
 
 impl Tree {
     /// A line of `outer;inner count` for each stack that is wide enough among `total` instructions.
-    fn fold(mut self, root: String, names: &Names<'_>, total: u64) -> Vec<String> {
+    fn fold(mut self, names: &Names<'_>, total: u64) -> Vec<String> {
         let mut widths: Vec<_> = self.nodes.iter().map(|node| node.own).collect();
         let is_narrow = |width: u64| width <= total / NARROWEST;
         for index in (1..widths.len()).rev() {
@@ -105,7 +109,7 @@ impl Tree {
             widths[caller] += width;
             self.nodes[caller].own += if is_narrow(width) { width } else { 0 };
         }
-        let mut paths = FxHashMap::from_iter([(0, root)]);
+        let mut paths = FxHashMap::from_iter([(0, self.root)]);
         for (index, node) in self.nodes.iter().enumerate().skip(1) {
             if !is_narrow(widths[index]) {
                 let name = frame_name(&names.all[node.name]);
@@ -120,7 +124,7 @@ impl Tree {
 /// `name` with look-alikes for what folded stacks would take as the end of a frame, or as the space
 /// before a count.
 fn frame_name(name: &str) -> String {
-    let name = name.replace(';', "\u{37e}");
+    let name = name.replace(';', SEMICOLON);
     match name.rsplit_once(' ') {
         Some((head, last)) if last.chars().all(|c| c.is_ascii_digit() || c == '.') => {
             format!("{head}\u{a0}{last}")

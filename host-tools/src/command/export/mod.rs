@@ -38,7 +38,7 @@ pub struct Export {
     /// The most bytes of a capture. The oldest trace is left out
     #[arg(long, value_name = "BYTES", value_parser = number::<u64>)]
     limit: Option<u64>,
-    /// The frequency of the TSC, for Perfetto [default: a tick is shown as 1 ns]
+    /// The frequency of the TSC, for Perfetto [default: the input's, or else 1000]
     #[arg(long, value_name = "MHZ")]
     tsc_mhz: Option<NonZeroU32>,
     #[command(flatten)]
@@ -78,6 +78,12 @@ impl Export {
             let misuse = "--fault and --no-trim are for --to perfetto and --to flamegraph";
             return Err(Error::Usage(misuse.into()));
         };
+        match self.to {
+            Target::Perfetto | Target::Flamegraph => {
+                recording.selection.refuse_counts("pictures")?
+            }
+            _ => recording.selection.refuse_cuts("this export")?,
+        }
         match self.to {
             Target::Ptrail | Target::Console => capture::export(self, &recording, out),
             Target::Perfetto => perfetto::export(self, &recording, out),

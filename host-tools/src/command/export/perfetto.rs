@@ -1,12 +1,15 @@
-//! A timeline of calls for Perfetto, in its own format: a track of slices for each stream.
+//! A timeline of calls for Perfetto, in its own format: a track of slices for each stream or thread.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
 
 use prost::Message;
+use ptrail::cpu::WallClock;
 
 use super::Export;
-use super::slices::{self, Names, Picture};
+use super::slices::{self, Picture};
 use crate::Result;
+use crate::command::stacks;
 use crate::decode::{self, Decoding};
 use crate::output::{Annotation, Output};
 use crate::recording::Recording;
@@ -81,46 +84,49 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
     let annotation = Annotation::new(recording, &sections, false);
     let starts: Vec<_> = recording.streams.iter().map(|stream| decoding.reach(stream)).collect();
     let origin = starts.iter().flatten().min().copied();
+    let clock = recording.wall_clock.filter(|_| command.tsc_mhz.is_none());
     match (origin, command.tsc_mhz) {
         (None, _) => out.note(format_args!("there is no time, so 1 ns stands for an instruction")),
-        (_, None) => {
+        (_, None) if clock.is_none() => {
             out.note(format_args!("1 ns stands for a TSC tick; --tsc-mhz gives true times"))
         }
         _ => {}
     }
     command.write(out, |file| {
-        for ((number, stream), start) in (1..).zip(&recording.streams).zip(starts) {
+        let file = RefCell::new(file);
+        let tracks = slices::draw(recording, &annotation, &command.fault, |number, met| {
             let mut track = Track {
-                file,
-                number,
+                file: &file,
+                number: number as u32 + 1,
                 origin,
+                clock,
                 megahertz: command.tsc_mhz.map_or(1000, |mhz| mhz.get().into()),
                 now: 0,
                 interned: 0,
                 buffer: Vec::new(),
                 result: Ok(()),
             };
-            let name = stream.source.map_or("trace".into(), |source| source.to_string());
+            let (uuid, name) = (track.number.into(), stacks::title(recording, met));
             track.write(TracePacket {
-                track_descriptor: Some(TrackDescriptor { uuid: number.into(), name }),
+                track_descriptor: Some(TrackDescriptor { uuid, name }),
                 sequence_flags: STATE_CLEARED,
                 ..TracePacket::default()
             });
-            track.advance(start, 0);
-            let names = &mut Names::default();
-            slices::draw(&mut track, names, &annotation, &decoding, &command.fault, stream);
-            track.result?;
-        }
-        Ok(())
+            track.advance(starts[met.index], 0);
+            track
+        });
+        tracks.into_iter().try_for_each(|(track, _)| track.result)
     })
 }
 
-struct Track<'f> {
-    file: &'f mut dyn Write,
+struct Track<'f, 'w> {
+    file: &'f RefCell<&'w mut dyn Write>,
     /// The id of the track, and of its sequence of packets.
     number: u32,
     /// The TSC at time zero. Without one, instructions are counted.
     origin: Option<u64>,
+    /// The input's own clock, which takes the place of the frequency.
+    clock: Option<WallClock>,
     megahertz: u128,
     /// In nanoseconds. It never goes back, or Perfetto would sort ends before their beginnings.
     now: u64,
@@ -130,14 +136,14 @@ struct Track<'f> {
     result: io::Result<()>,
 }
 
-impl Track<'_> {
+impl Track<'_, '_> {
     fn write(&mut self, packet: TracePacket) {
         if self.result.is_ok() {
             self.buffer.clear();
             self.buffer.push(PACKET_KEY);
             let packet = TracePacket { trusted_packet_sequence_id: self.number, ..packet };
             packet.encode_length_delimited(&mut self.buffer).expect("a vector has room");
-            self.result = self.file.write_all(&self.buffer);
+            self.result = self.file.borrow_mut().write_all(&self.buffer);
         }
     }
 
@@ -152,10 +158,16 @@ impl Track<'_> {
     }
 }
 
-impl Picture for Track<'_> {
+impl Picture for Track<'_, '_> {
     fn advance(&mut self, time: Option<u64>, instructions: u64) {
         let now = self.origin.map_or(instructions.into(), |origin| {
-            u128::from(time.unwrap_or(0).saturating_sub(origin)) * 1000 / self.megahertz
+            let time = time.unwrap_or(0).max(origin);
+            match self.clock {
+                Some(clock) => {
+                    clock.nanoseconds(time).wrapping_sub(clock.nanoseconds(origin)).into()
+                }
+                None => u128::from(time - origin) * 1000 / self.megahertz,
+            }
         });
         // Perfetto's times are signed.
         self.now = self.now.max(now.min(i64::MAX as u128) as u64);

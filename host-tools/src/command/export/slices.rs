@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 
 use ptrail::cpu::AddressSpace;
-use ptrail::view::{Annotate, Change, Frame, Step};
+use ptrail::view::{Annotate, Calls, Change, Frame, Step};
 use rustc_hash::FxHashMap;
 
 use crate::command::crash::FaultFlags;
-use crate::decode::Decoding;
+use crate::command::stacks::{self, Watcher};
+use crate::decode::Origin;
 use crate::output::Annotation;
-use crate::recording::Stream;
+use crate::recording::Recording;
 
 /// The name of what is neither a symbol nor an address.
 const UNTRACED: &str = "[untraced]";
@@ -30,9 +31,9 @@ impl<'a> Names<'a> {
     }
 }
 
-/// What is drawn from the slices of one stream.
+/// What is drawn from the slices of one stack.
 pub(super) trait Picture {
-    /// What follows happens at the TSC `time`, after so many `instructions` of the stream.
+    /// What follows happens at the TSC `time`, after so many `instructions` of its own.
     fn advance(&mut self, time: Option<u64>, instructions: u64);
 
     /// A slice opens within those that are open. It has the name with this `number`.
@@ -50,39 +51,60 @@ pub(super) trait Picture {
     }
 }
 
-/// Draws `stream` up to its fault, and closes every slice.
-pub(super) fn draw<'a>(
-    picture: &mut dyn Picture,
-    names: &mut Names<'a>,
-    annotation: &Annotation<'a>,
-    decoding: &Decoding<'_>,
+/// Draws each stack up to its fault on a picture of its own, and closes every slice. `blank` is
+/// given the stack's number and where it was first met.
+pub(super) fn draw<'a, P: Picture>(
+    recording: &'a Recording,
+    annotation: &'a Annotation<'a>,
     fault: &FaultFlags,
-    stream: &Stream,
-) {
-    annotation.enter(stream);
-    let mut slicer = Slicer { picture, names, annotation, depth: 0, caller: None };
-    let (time, instructions) = fault.follow_calls(
-        decoding,
-        stream,
-        |step| slicer.step(step),
-        |calls, time| (time, calls.instructions()),
-    );
-    slicer.picture.advance(time, instructions);
-    slicer.close_to(0);
-    slicer.set_caller(None);
+    blank: impl FnMut(usize, Origin<'a>) -> P,
+) -> Vec<(P, Names<'a>)> {
+    let mut easel = Easel { annotation, blank, slicers: Vec::new(), current: 0 };
+    stacks::follow(recording, fault, Origin::of_streams(recording), &mut easel);
+    easel.slicers.into_iter().map(|slicer| (slicer.picture, slicer.names)).collect()
 }
 
-struct Slicer<'s, 'a> {
-    picture: &'s mut dyn Picture,
-    names: &'s mut Names<'a>,
-    annotation: &'s Annotation<'a>,
+struct Easel<'a, P, F> {
+    annotation: &'a Annotation<'a>,
+    blank: F,
+    slicers: Vec<Slicer<'a, P>>,
+    current: usize,
+}
+
+impl<'a, P: Picture, F: FnMut(usize, Origin<'a>) -> P> Watcher<'a> for Easel<'a, P, F> {
+    fn enter(&mut self, number: usize, origin: Origin<'a>) {
+        let annotation = self.annotation;
+        annotation.enter(origin);
+        self.current = number;
+        if number == self.slicers.len() {
+            let (picture, names) = ((self.blank)(number, origin), Names::default());
+            self.slicers.push(Slicer { picture, names, annotation, depth: 0, caller: None });
+        }
+    }
+
+    fn step(&mut self, step: &Step<'_>) -> bool {
+        self.slicers[self.current].step(step)
+    }
+
+    fn end(&mut self, calls: &Calls<'_>, time: Option<u64>) {
+        let slicer = &mut self.slicers[self.current];
+        slicer.picture.advance(time, calls.instructions());
+        slicer.close_to(0);
+        slicer.set_caller(None);
+    }
+}
+
+struct Slicer<'a, P> {
+    picture: P,
+    names: Names<'a>,
+    annotation: &'a Annotation<'a>,
     /// How many frames have an open slice.
     depth: usize,
     /// The slice below those: the function whose own call came before the trace.
     caller: Option<usize>,
 }
 
-impl Slicer<'_, '_> {
+impl<P: Picture> Slicer<'_, P> {
     fn step(&mut self, step: &Step<'_>) -> bool {
         self.annotation.turn_to(None, step.time);
         self.picture.advance(step.time, step.instructions);
