@@ -1,0 +1,93 @@
+//! The cache of the bytes behind a callback, and the check that cached flow still fits them.
+
+use alloc::vec::Vec;
+
+use ptrail::cpu::Mode;
+use ptrail::flow::Instruction;
+use ptrail::x86::MAX_LENGTH;
+
+use crate::boundary::list;
+use crate::image::{Fetched, View};
+
+/// An instruction, and bytes that were found to be it.
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    key: Key,
+    bytes: [u8; MAX_LENGTH],
+}
+
+/// The address, and the rest of the instruction with the era.
+type Key = (u64, u64);
+
+/// How many eras a key tells apart.
+const ERAS: u64 = 1 << 24;
+
+pub struct Recall {
+    /// By a hash of the address. It is allocated on first use, and is empty if that fails.
+    entries: Vec<Entry>,
+    wanted: usize,
+    era: u64,
+}
+
+impl Recall {
+    pub fn new(entries: usize) -> Self {
+        Self { entries: Vec::new(), wanted: entries.next_power_of_two(), era: 0 }
+    }
+
+    /// Forgets all, because addresses have come to mean other code.
+    pub fn forget(&mut self) {
+        self.era = (self.era + 1) % ERAS;
+        if self.era == 0 {
+            self.entries.fill(Entry::default());
+        }
+    }
+
+    /// Reads the bytes of an instruction into `code`, and says whether they still are that
+    /// instruction. Only code that the caller has promised to keep is not read again.
+    #[inline(always)]
+    pub fn confirm(
+        &mut self,
+        view: &View,
+        it: &Instruction,
+        mode: Mode,
+        code: &mut Fetched,
+    ) -> bool {
+        let shape = u64::from((it.class as u8) << 4 | it.length);
+        let key = (it.ip, it.target.unwrap_or(0) << 32 | self.era << 8 | shape);
+        let index = (it.ip ^ it.ip >> 15) as usize & self.entries.len().wrapping_sub(1);
+        let known = self.entries.get(index).filter(|entry| entry.key == key);
+        if let Some(entry) = known.filter(|_| view.keeps_code()) {
+            code.bytes = entry.bytes;
+            return true;
+        }
+        let Ok(count) = view.read_once(it.ip, &mut code.bytes) else { return false };
+        if count >= it.length.into() && known.is_some_and(|entry| entry.bytes == code.bytes) {
+            return true;
+        }
+        let fits = fits(view, it, mode, code, count);
+        if fits && !code.truncated {
+            self.note(index, Entry { key, bytes: code.bytes });
+        }
+        fits
+    }
+
+    #[inline(never)]
+    fn note(&mut self, index: usize, entry: Entry) {
+        if let Some(place) = self.entries.get_mut(index) {
+            *place = entry;
+        } else if let Ok(entries) = list(self.wanted) {
+            self.entries = entries;
+            self.entries.resize(self.wanted, Entry::default());
+        }
+    }
+}
+
+#[inline(never)]
+fn fits(view: &View, it: &Instruction, mode: Mode, code: &mut Fetched, count: usize) -> bool {
+    // How a 16-bit target wraps depends on the segment.
+    let known = |target: u64| target << (64 - mode.bits());
+    view.complete((it.ip, mode), code, count).is_ok_and(|found| {
+        (found.length, found.class, found.target(it.ip).map(known))
+            == (it.length, it.class, it.target.map(known))
+    })
+}

@@ -1,0 +1,170 @@
+//! `struct pt_insn` and `struct pt_block`: the units in which the two decoders deliver the flow.
+
+use core::ffi::c_int;
+
+use ptrail::cpu::Mode;
+use ptrail::flow::{self, Instruction};
+use ptrail::x86::{Class, MAX_LENGTH};
+
+use crate::abi::{Error, Options, exec_mode};
+use crate::image::Fetched;
+
+const SPECULATIVE: u8 = 1;
+const TRUNCATED: u8 = 2;
+
+/// `enum pt_insn_class`, by [`Class`].
+const CLASSES: [u8; 16] = {
+    let (mut table, mut index) = ([1; 16], 0);
+    let all = [
+        (Class::Call, 2),
+        (Class::IndirectCall, 2),
+        (Class::Return, 3),
+        (Class::Jump, 4),
+        (Class::IndirectJump, 4),
+        (Class::Conditional, 5),
+        (Class::FarCall, 6),
+        (Class::Interrupt, 6),
+        (Class::FarReturn, 7),
+        (Class::VmEntry, 7),
+        (Class::FarJump, 8),
+        (Class::Ptwrite, 9),
+    ];
+    while index < all.len() {
+        table[all[index].0 as usize] = all[index].1;
+        index += 1;
+    }
+    table
+};
+
+/// What all instructions of one unit share.
+#[derive(Clone, Copy)]
+pub struct Setting {
+    pub isid: c_int,
+    pub mode: Mode,
+    pub speculative: bool,
+}
+
+pub trait Unit: Copy + Default {
+    const OPTIONS: Options;
+    /// Whether it holds any number of instructions, and not just one.
+    const IS_BLOCK: bool;
+    /// The answer to a request for one before the decoder is synchronised.
+    const UNSYNCHRONISED: Error;
+
+    /// A unit at `ip` that has no instruction yet.
+    fn new(ip: u64, setting: Setting) -> Self;
+
+    /// The addresses of the first and of the last instruction.
+    fn ends(&self) -> (u64, u64);
+
+    fn isid(&self) -> c_int;
+
+    /// Adds `count` instructions, of which the last is at `ip`.
+    fn extend(&mut self, count: u32, ip: u64, class: Class);
+
+    /// Notes the bytes of the last instruction.
+    fn set_code(&mut self, length: u8, code: &Fetched);
+
+    #[inline(always)]
+    fn add(&mut self, instruction: &Instruction) {
+        self.extend(1, instruction.ip, instruction.class);
+    }
+
+    #[inline(always)]
+    fn add_all(&mut self, block: &flow::Block) {
+        self.extend(block.count, block.last_ip, block.class);
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Insn {
+    ip: u64,
+    isid: c_int,
+    mode: u32,
+    class: u32,
+    bytes: [u8; MAX_LENGTH],
+    length: u8,
+    flags: u32,
+}
+
+impl Unit for Insn {
+    const OPTIONS: Options = Options::INSTRUCTIONS;
+    const IS_BLOCK: bool = false;
+    const UNSYNCHRONISED: Error = Error::NOT_ENABLED;
+
+    #[inline(always)]
+    fn new(ip: u64, Setting { isid, mode, speculative }: Setting) -> Self {
+        let flags = if speculative { SPECULATIVE.into() } else { 0 };
+        Self { ip, isid, mode: exec_mode(mode), flags, ..Self::default() }
+    }
+
+    fn ends(&self) -> (u64, u64) {
+        (self.ip, self.ip)
+    }
+
+    fn isid(&self) -> c_int {
+        self.isid
+    }
+
+    #[inline(always)]
+    fn extend(&mut self, _: u32, _: u64, class: Class) {
+        self.class = CLASSES[class as usize].into();
+    }
+
+    #[inline(always)]
+    fn set_code(&mut self, length: u8, code: &Fetched) {
+        (self.bytes, self.length) = (code.bytes, length);
+        self.flags |= if code.truncated { TRUNCATED.into() } else { 0 };
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Block {
+    ip: u64,
+    last_ip: u64,
+    isid: c_int,
+    mode: u32,
+    class: u32,
+    count: u16,
+    bytes: [u8; MAX_LENGTH],
+    length: u8,
+    flags: u8,
+    padding: u8,
+}
+
+impl Unit for Block {
+    const OPTIONS: Options = Options::BLOCKS;
+    const IS_BLOCK: bool = true;
+    const UNSYNCHRONISED: Error = Error::NO_SYNC;
+
+    #[inline(always)]
+    fn new(ip: u64, Setting { isid, mode, speculative }: Setting) -> Self {
+        let flags = if speculative { SPECULATIVE } else { 0 };
+        Self { ip, isid, mode: exec_mode(mode), flags, ..Self::default() }
+    }
+
+    fn ends(&self) -> (u64, u64) {
+        (self.ip, self.last_ip)
+    }
+
+    #[inline(always)]
+    fn isid(&self) -> c_int {
+        self.isid
+    }
+
+    #[inline(always)]
+    fn extend(&mut self, count: u32, ip: u64, class: Class) {
+        self.count += count as u16;
+        (self.last_ip, self.class) = (ip, CLASSES[class as usize].into());
+    }
+
+    /// A block has the bytes only if its section does not.
+    #[inline(always)]
+    fn set_code(&mut self, length: u8, code: &Fetched) {
+        if code.truncated {
+            (self.bytes, self.length, self.flags) = (code.bytes, length, self.flags | TRUNCATED);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! `struct pt_packet_decoder`
+
+use alloc::boxed::Box;
+use core::ffi::c_int;
+
+use ptrail::packet::{self, Parser};
+
+use crate::abi::{Config, Error, Packet, Result};
+use crate::boundary::{Room, answer, boxed, given};
+use crate::sync::{Psbs, Seek};
+
+pub struct Packets {
+    config: Config,
+    psbs: Psbs,
+    parser: Parser,
+    /// The trace from the position on. Empty until the decoder is synchronised.
+    rest: &'static [u8],
+}
+
+impl Packets {
+    fn new(config: &Config) -> Option<Box<Self>> {
+        let parser = Parser::new(config.errata());
+        boxed(|| Self { config: *config, psbs: Psbs::default(), parser, rest: &[] })
+    }
+
+    const fn config(&self) -> &Config {
+        &self.config
+    }
+
+    fn offset(&self) -> Result<u64> {
+        self.sync_offset().map(|_| (self.config.trace_size() - self.rest.len()) as u64)
+    }
+
+    fn sync_offset(&self) -> Result<u64> {
+        self.psbs.sync_offset()
+    }
+
+    fn sync(&mut self, seek: Seek) -> Result {
+        let (trace, position) = (self.config.trace(), self.offset().ok());
+        match seek {
+            // Packets can be read from anywhere.
+            Seek::At(offset) if offset <= trace.len() as u64 => self.psbs.choose(offset),
+            _ => _ = self.psbs.seek(trace, seek, position, |_| Ok(0))?,
+        }
+        self.rest = &trace[self.sync_offset()? as usize..];
+        self.parser = Parser::new(self.config.errata());
+        Ok(0)
+    }
+
+    #[inline(always)]
+    fn next(&mut self, room: &Room<Packet>) -> Result {
+        let packet = match self.parser.parse(self.rest) {
+            Ok((packet, size)) => match Packet::new(packet, size) {
+                Some(packet) => packet,
+                None => self.unknown().unwrap_or(Ok(Packet::unknown(self.rest.as_ptr(), size)))?,
+            },
+            Err(error @ packet::Error::UnknownOpcode) => self.unknown().ok_or(error)??,
+            Err(error) => return self.sync_offset().and(Err(error.into())),
+        };
+        self.rest = self.rest.get(packet.size as usize..).ok_or(Error::END)?;
+        room.put(&packet);
+        Ok(packet.size as c_int)
+    }
+
+    /// What the caller's function for unknown packets makes of the next one, if there is a function.
+    #[cold]
+    fn unknown(&self) -> Option<Result<Packet>> {
+        let (decode, at) = (self.config.decode?, self.rest.as_ptr());
+        let mut packet = Packet::unknown(at, 0);
+        let size =
+            unsafe { decode(&mut packet.payload, &self.config, at, self.config.decode_context) };
+        packet.size = size as u32;
+        Some(match size {
+            ..0 => Err(Error(size)),
+            0..=255 => Ok(packet),
+            _ => Err(Error::INVALID),
+        })
+    }
+}
+
+object_functions!(Packets: pt_pkt_alloc_decoder, pt_pkt_free_decoder, pt_pkt_get_config,
+    pt_pkt_get_offset, pt_pkt_get_sync_offset);
+sync_functions!(&mut Packets: pt_pkt_sync_forward, pt_pkt_sync_backward, pt_pkt_sync_set);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pt_pkt_next(it: Option<&mut Packets>, out: *mut Packet, size: usize) -> c_int {
+    answer(|| given(it)?.next(&unsafe { Room::new(out, size) }?))
+}
