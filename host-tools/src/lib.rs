@@ -5,6 +5,7 @@
 //! | [`recording`] | what was recorded, whatever its format: streams of trace, code and symbols |
 //! | [`input`] | files and flags to a recording, with one module for each format |
 //! | [`decode`] | a recording through the core's decoders |
+//! | [`thread`] | one thread's history, kept in memory, with a cursor |
 //! | [`verify`] | a capture against its digests, iced-x86 and the binaries |
 //! | [`output`] | the formats `text`, `addr` and `json`, shared by the commands |
 //! | [`perf_data`] | writes the records of a perf.data file |
@@ -24,6 +25,7 @@ pub mod perf_data;
 pub mod record;
 pub mod recording;
 pub mod style;
+pub mod thread;
 pub mod verify;
 
 pub use error::{Error, Result};

@@ -43,7 +43,7 @@ impl Class {
     /// The class whose value is in the low four bits.
     #[inline]
     #[allow(clippy::indexing_slicing, reason = "four bits index sixteen entries")]
-    pub(crate) const fn from_nibble(bits: u8) -> Self {
+    pub const fn from_nibble(bits: u8) -> Self {
         #[rustfmt::skip]
         const ALL: [Class; 16] = {
             use Class::*;

@@ -12,6 +12,9 @@ use crate::output::printable;
 use crate::recording::{Bytes, Module, Reason, Recording, Source, Stream, Symbol, ThreadName};
 use crate::{Error, Result};
 
+/// The note on a trace that no processor wrote.
+pub(super) const EMULATED: &str = "this trace is emulated: software wrote it, and no processor";
+
 /// How many lines or losses are named before the rest are counted.
 const MOST_NAMED: usize = 10;
 
@@ -178,7 +181,7 @@ pub fn read(found: Found) -> Recording {
     notes.extend(found.choice());
     notes.extend(found.damage(&loaded.losses));
     if capture.streams.iter().any(|traced| traced.stream.emulated) {
-        notes.push("this trace is emulated: software wrote it, and no processor".into());
+        notes.push(EMULATED.into());
     }
     for Traced { stream, trace, switches, .. } in capture.streams {
         let name = name(&stream);

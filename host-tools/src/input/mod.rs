@@ -8,6 +8,7 @@ mod code;
 pub mod dump;
 pub mod elf;
 mod files;
+pub mod lldb;
 pub mod modules;
 mod named;
 mod raw;
@@ -87,6 +88,9 @@ impl Input {
 
 /// Reads the recording at `path`, in whichever format it is. `dump` chooses among those of a log.
 pub fn read(path: &Path, dump: Option<usize>, files: &mut Files) -> Result<Recording> {
+    if let Some(path) = lldb::description_in(path) {
+        return lldb::read(&path, &files.read(&path)?, files);
+    }
     let bytes = files.read(path)?;
     if let Some(recording) = dump::read(path, &bytes, dump)? {
         return Ok(recording);
@@ -96,6 +100,9 @@ pub fn read(path: &Path, dump: Option<usize>, files: &mut Files) -> Result<Recor
     }
     if let Some(found) = capture::find(path, &bytes, dump)? {
         return Ok(capture::read(found));
+    }
+    if lldb::is_description(&bytes) {
+        return lldb::read(path, &bytes, files);
     }
     // Raw trace has no signature, so it comes last.
     Ok(raw::read(bytes))

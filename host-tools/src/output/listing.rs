@@ -66,6 +66,12 @@ impl<'a> Listing<'a> {
         self.symbols = self.symbols.at(pid, space, time);
     }
 
+    /// The byte of code at `address`.
+    pub fn byte(&mut self, space: &AddressSpace, address: u64) -> Option<u8> {
+        let mut byte = [0];
+        (self.code.read(space, address, &mut byte) == 1).then_some(byte[0])
+    }
+
     /// The instruction in Intel syntax, or as bytes if iced-x86 does not know it.
     pub fn disassemble(&mut self, at: &Instruction, space: &AddressSpace, mode: Mode) -> String {
         let mut bytes = instruction_bytes(&mut self.code, space, at.ip);

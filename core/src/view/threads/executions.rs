@@ -50,6 +50,7 @@ impl<I: Iterator<Item = Passage>> Executions<I> {
         let (mut all, mut claimed) = (self.peekable(), 0);
         let spans = core::iter::from_fn(move || {
             let Execution { thread, start, end, .. } = all.next()?;
+            let end = end.saturating_add(1);
             let start = start.max(core::mem::replace(&mut claimed, end));
             let end = all.peek().map_or(end, |next| end.min(next.start)).max(start);
             let begins = Switch { time: start, thread: Some(thread) };

@@ -2,6 +2,7 @@
 
 mod capture;
 mod flamegraph;
+mod lldb;
 mod perfetto;
 mod raw;
 mod slices;
@@ -22,6 +23,7 @@ Examples:
   ptrail export trace.pt --elf ./program --to ptrail -o trace.ptrail
   ptrail export crash.ptrail --to perfetto --tsc-mhz 2400 -o crash.pftrace
   ptrail export crash.ptrail --to flamegraph -o crash.svg
+  ptrail export crash.ptrail --to lldb -o crash.bundle
   ptrail export crash.ptrail --to raw --core 1 -o core1.pt
   ptrail export crash.ptrail --to console --limit 65536 -o -";
 
@@ -55,6 +57,8 @@ enum Target {
     Console,
     /// The bytes of one stream's trace, oldest first
     Raw,
+    /// A folder that LLDB's `trace load` reads
+    Lldb,
     /// The calls over time, for Perfetto
     Perfetto,
     /// A flame graph of the instructions that ran, in SVG
@@ -70,24 +74,26 @@ impl Export {
         if self.tsc_mhz.is_some() && self.to != Target::Perfetto {
             return Err(Error::Usage("--tsc-mhz is for --to perfetto".into()));
         }
-        let recording = if matches!(self.to, Target::Perfetto | Target::Flamegraph) {
-            self.input.open_with_binaries(out)?
-        } else if self.fault == FaultFlags::default() {
-            self.input.open(out)?
-        } else {
+        let is_picture = matches!(self.to, Target::Perfetto | Target::Flamegraph);
+        if !is_picture && self.fault != FaultFlags::default() {
             let misuse = "--fault and --no-trim are for --to perfetto and --to flamegraph";
             return Err(Error::Usage(misuse.into()));
+        }
+        let recording = if is_picture || self.to == Target::Lldb {
+            self.input.open_with_binaries(out)?
+        } else {
+            self.input.open(out)?
         };
-        match self.to {
-            Target::Perfetto | Target::Flamegraph => {
-                recording.selection.refuse_counts("pictures")?
-            }
-            _ => recording.selection.refuse_cuts("this export")?,
+        if is_picture {
+            recording.selection.refuse_counts("pictures")?;
+        } else {
+            recording.selection.refuse_cuts("this export")?;
         }
         match self.to {
             Target::Ptrail | Target::Console => capture::export(self, &recording, out),
             Target::Perfetto => perfetto::export(self, &recording, out),
             Target::Flamegraph => flamegraph::export(self, &recording, out),
+            Target::Lldb => lldb::export(self, &recording, out),
             Target::Raw => raw::export(self, &recording, out),
         }
     }

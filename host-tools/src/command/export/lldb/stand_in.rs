@@ -1,0 +1,89 @@
+//! An ELF file that stands in for one that is not at hand.
+
+use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
+use object::{Endianness, elf};
+use ptrail::capture::Symbol;
+
+/// The most runs in a file, which is well short of the most sections.
+pub(super) const MOST_RUNS: usize = 60_000;
+
+/// An executable with a segment for each of `runs`, which are in order of address. So what lies
+/// between them stays missing, and is not made up. It has those of `symbols` that meet a run.
+pub(super) fn elf(runs: &[(u64, Vec<u8>)], symbols: &[Symbol<'_>]) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut writer = Writer::new(Endianness::Little, true, &mut file);
+    writer.reserve_file_header();
+    writer.reserve_program_headers(runs.len() as u32);
+    let offsets: Vec<_> =
+        runs.iter().map(|(_, bytes)| writer.reserve(bytes.len() as u64, 1)).collect();
+    let text = writer.add_section_name(b".text");
+    let sections: Vec<_> = runs.iter().map(|_| writer.reserve_section_index()).collect();
+    writer.reserve_null_symbol_index();
+    let mut named = Vec::new();
+    for symbol in symbols.iter().filter(|it| !it.name.is_empty() && !it.name.contains('\0')) {
+        let run = runs
+            .partition_point(|(first, bytes)| first + (bytes.len() as u64 - 1) < symbol.address);
+        if runs
+            .get(run)
+            .is_some_and(|(first, _)| first.saturating_sub(symbol.address) < symbol.size.max(1))
+        {
+            writer.reserve_symbol_index(Some(sections[run]));
+            named.push((symbol, sections[run], writer.add_string(symbol.name.as_bytes())));
+        }
+    }
+    writer.reserve_symtab_section_index();
+    writer.reserve_strtab_section_index();
+    writer.reserve_shstrtab_section_index();
+    writer.reserve_symtab();
+    let tables = writer.reserve_strtab().and_then(|()| writer.reserve_shstrtab());
+    writer.reserve_section_headers();
+
+    let header =
+        FileHeader { e_type: elf::ET_EXEC, e_machine: elf::EM_X86_64, ..Default::default() };
+    tables.and_then(|()| writer.write_file_header(&header)).expect("the names have no NUL");
+    writer.write_align_program_headers();
+    for (&(address, ref bytes), &p_offset) in runs.iter().zip(&offsets) {
+        writer.write_program_header(&ProgramHeader {
+            p_type: elf::PT_LOAD,
+            p_flags: elf::PF_R | elf::PF_X,
+            p_offset,
+            p_vaddr: address,
+            p_paddr: address,
+            p_filesz: bytes.len() as u64,
+            p_memsz: bytes.len() as u64,
+            p_align: 1,
+        });
+    }
+    runs.iter().for_each(|(_, bytes)| writer.write(bytes));
+    writer.write_null_symbol();
+    for (symbol, section, name) in named {
+        writer.write_symbol(&Sym {
+            section: Some(section.0),
+            st_name: writer.string_offset(Some(name)),
+            st_info: elf::SymbolInfo::new(elf::STB_GLOBAL, elf::STT_FUNC),
+            st_value: symbol.address,
+            st_size: symbol.size,
+            st_other: Default::default(),
+            st_shndx: Default::default(),
+        });
+    }
+    writer.write_strtab();
+    writer.write_shstrtab();
+    writer.write_null_section_header();
+    for (&(sh_addr, ref bytes), sh_offset) in runs.iter().zip(offsets) {
+        writer.write_section_header(&SectionHeader {
+            sh_name: writer.section_name_offset(Some(text)),
+            sh_type: elf::SHT_PROGBITS,
+            sh_flags: elf::SHF_ALLOC | elf::SHF_EXECINSTR,
+            sh_addr,
+            sh_offset,
+            sh_size: bytes.len() as u64,
+            sh_addralign: 1,
+            ..Default::default()
+        });
+    }
+    writer.write_symtab_section_header(1);
+    writer.write_strtab_section_header();
+    writer.write_shstrtab_section_header();
+    file
+}
