@@ -27,6 +27,9 @@ pub enum Error {
     /// No stream has a point at which decoding can begin.
     #[error("nothing was decoded: the input has no PSB packet, so it is no Intel PT or too short")]
     NoPsb,
+    /// A BTS trace is empty, or all padding.
+    #[error("nothing was decoded: the input has no BTS record")]
+    NoRecords,
     /// No instruction was decoded, and code was missing first at this address.
     #[error(
         "nothing was decoded: no code at {0:#x}; \

@@ -334,7 +334,8 @@ enum ptrail_cause
      */
     PTRAIL_CAUSE_INVALID_INSTRUCTION,
     /**
-     * A gap: the code does not fit the trace, so it is probably not what ran.
+     * A gap: the code does not fit the trace, so it is probably not what ran. In BTS, `value` is the
+     * source of the record that it does not lead to.
      */
     PTRAIL_CAUSE_MISMATCH,
     /**

@@ -71,7 +71,8 @@ pub enum Cause {
     MissingCode,
     /// A gap: the code is no instruction.
     InvalidInstruction,
-    /// A gap: the code does not fit the trace, so it is probably not what ran.
+    /// A gap: the code does not fit the trace, so it is probably not what ran. In BTS, `value` is the
+    /// source of the record that it does not lead to.
     Mismatch,
     /// A gap: the code loops without end although the trace goes on.
     EndlessLoop,
@@ -167,6 +168,7 @@ impl Sink for Collector<'_> {
             Reason::Mismatch { .. } | Reason::ReturnNotTaken | Reason::ReturnWithoutCall => {
                 (Cause::Mismatch, None)
             }
+            Reason::Unreached { from } => (Cause::Mismatch, Some(from)),
             Reason::EndlessLoop => (Cause::EndlessLoop, None),
         };
         let (ip, value, time) = (or_unknown(gap.ip), or_unknown(value), or_unknown(gap.time));

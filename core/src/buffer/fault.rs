@@ -27,6 +27,11 @@ pub enum Fault {
         /// The low half of `RTIT_OUTPUT_MASK_PTRS`.
         mask: u32,
     },
+    /// A debug store area names no BTS buffer that could have been written.
+    Area {
+        /// Its buffer base.
+        base: u64,
+    },
     /// The output went to the trace transport and not to memory.
     Transport,
     /// A capture lacks these bytes: a limit left them out, or their records were lost.
@@ -71,6 +76,7 @@ impl fmt::Display for Fault {
             Self::Registers { base, mask } => {
                 write!(f, "output base {base:#x} and mask {mask:#x} name no valid buffer")
             }
+            Self::Area { base } => write!(f, "the DS area names no valid buffer at {base:#x}"),
             Self::Transport => f.write_str("the trace went to the trace transport, not to memory"),
             Self::NotCaptured => f.write_str("the capture lacks this part of the trace"),
         }

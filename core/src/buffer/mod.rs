@@ -2,8 +2,10 @@
 //!
 //! Everything above this layer reads through [`Trace`]. A byte slice is the simplest one, a
 //! [`Ring`] is a slice that has wrapped, and an [`OutputTrace`] is whatever a processor's saved
-//! registers point to in physical memory.
+//! registers point to in physical memory. All of them hold PT packets, and those of [`bts`] hold BTS
+//! records.
 
+pub mod bts;
 mod extent;
 mod fault;
 mod memory;
@@ -44,6 +46,23 @@ pub trait Trace {
     fn wrapped(&self) -> bool {
         false
     }
+
+    /// What the bytes are. A program whose traces all keep this answer links no BTS decoder.
+    #[inline(always)]
+    fn format(&self) -> Format {
+        Format::Pt
+    }
+}
+
+/// What the bytes of a trace are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Format {
+    /// Intel PT packets.
+    #[default]
+    Pt,
+    /// BTS records.
+    Bts(bts::Layout),
 }
 
 /// Why [`Trace::seek`] has no segment to offer.
@@ -124,5 +143,10 @@ impl<T: Trace + ?Sized> Trace for &mut T {
 
     fn wrapped(&self) -> bool {
         (**self).wrapped()
+    }
+
+    #[inline(always)]
+    fn format(&self) -> Format {
+        (**self).format()
     }
 }

@@ -9,9 +9,9 @@ use embedded_io::Write;
 use super::ledger::{self, Ledger};
 use super::{CELL, Clipped, Error, FlowDigest, Format, Hole, Records, Stream, Subject, Writer};
 use crate::Budget;
-use crate::buffer::{Ending, Stall, Trace};
+use crate::buffer::{self, Ending, Stall, Trace};
 use crate::cpu::AddressSpace;
-use crate::flow::{self, ArenaTooSmall, Decoder, Progress};
+use crate::flow::{self, ArenaTooSmall, Config, Decoder, Progress};
 use crate::image::{Code, Travel};
 use crate::packet::SyncTo;
 
@@ -21,8 +21,8 @@ pub const MIN_ARENA: usize = flow::MIN_ARENA + ledger::SMALLEST;
 /// How much is decoded before the code that it read is written. The smallest ledger holds that.
 const SLICE: u64 = 4 * Budget::STEP;
 
-/// How much of a BTS stream is written at a time, going back. It is whole records of either size.
-const BTS_STRETCH: u64 = 24 * 510;
+/// How much of a stream of an unknown format is written at a time, going back.
+const PLAIN_STRETCH: u64 = 24 * 510;
 
 /// Exports streams that share their code, and writes each part of that code once.
 ///
@@ -57,11 +57,20 @@ impl<'a, S: Subject> Exporter<'a, S> {
         }
         watched.pid = stream.pid;
         watched.subject.enter_process(stream.pid);
-        let (config, code) = (stream.settings.config(), watched as &mut dyn Watch);
+        let code = watched as &mut dyn Watch;
+        let mut decoder =
+            Decoder::init(self.arena, &Config::DEFAULT, Clipped::default(), code).ok();
+        decoder.iter_mut().for_each(|decoder| configure(decoder, stream));
+        let format = if trace.format() == buffer::Format::Pt {
+            stream.format
+        } else {
+            trace.format().into()
+        };
         Export {
             stream,
-            decoder: Decoder::init(self.arena, &config, Clipped::default(), code).ok(),
-            trace: Clipped::new(trace, u64::MAX),
+            format,
+            decoder,
+            trace: Clipped::new(trace, u64::MAX).in_format(format.known().unwrap_or_default()),
             phase: Phase::Describe,
             allowance,
             kept: Kept { from: 0, size: 0 },
@@ -158,6 +167,7 @@ enum Phase {
 /// The export of one stream, under way.
 pub struct Export<'e> {
     stream: &'e Stream<'e>,
+    format: Format,
     decoder: Option<Decoder<'e, Clipped<'e>, &'e mut dyn Watch>>,
     /// The trace, while the decoder does not have it.
     trace: Clipped<'e>,
@@ -173,7 +183,7 @@ impl Export<'_> {
     /// Writes until the stream is done, its allowance is used or the budget is spent. Each byte of
     /// output costs a unit. After `Pending`, call again: the output is the same for any slicing.
     ///
-    /// Reaching the limit is no error. BTS streams are copied, and not decoded.
+    /// Reaching the limit is no error. A stream of an unknown format is copied, and not decoded.
     pub fn run(
         &mut self,
         writer: &mut Writer<impl Write>,
@@ -229,7 +239,8 @@ impl Export<'_> {
         let travel = self.decoder.as_mut().map(|decoder| decoder.code_mut().travel(u64::MAX));
         let changing_code = travel != Some(Travel::Arrived(0..u64::MAX));
         let wrapped = self.trace.wrapped();
-        let mut stream = Stream { size, wrapped, changing_code, ..*self.stream };
+        let mut stream =
+            Stream { format: self.format, size, wrapped, changing_code, ..*self.stream };
         stream.set_ending(ending);
         self.kept = Kept { from: size, size };
         Poll::Ready(records.write(&stream).map(|()| Phase::Find))
@@ -242,7 +253,7 @@ impl Export<'_> {
             return Poll::Ready(Phase::Done(Ok(())));
         };
         let mut psb = None;
-        if self.stream.format == Format::PT {
+        if self.format.known().is_some() {
             self.lend_trace();
             if let Some(decoder) = &mut self.decoder {
                 psb = ready!(sync(decoder, SyncTo::Previous)).filter(|offset| *offset <= last);
@@ -250,7 +261,7 @@ impl Export<'_> {
             self.start = psb.unwrap_or(0);
             self.take_trace();
         } else {
-            self.start = last - last % BTS_STRETCH;
+            self.start = last - last % PLAIN_STRETCH;
         }
         Poll::Ready(Phase::Copy { offset: self.start, decodable: psb.is_some() })
     }
@@ -276,7 +287,7 @@ impl Export<'_> {
             Ok(first) => {
                 let skip = usize::try_from(offset.wrapping_sub(first)).unwrap_or(usize::MAX);
                 let rest = self.trace.segment().get(skip..).unwrap_or_default();
-                let chunk = records.trace_chunk(self.stream.format != Format::PT) as u64;
+                let chunk = records.trace_chunk(self.format != Format::PT) as u64;
                 let bytes = rest.get(..chunk.min(end - offset) as usize).unwrap_or(rest);
                 (
                     offset + bytes.len() as u64,
@@ -306,7 +317,7 @@ impl Export<'_> {
     #[inline(never)]
     fn lend_trace(&mut self) {
         if self.trace.trace.is_some() {
-            let trace = core::mem::take(&mut self.trace).for_stretch_to(self.kept.from);
+            let trace = self.trace.take().for_stretch_to(self.kept.from);
             self.decoder = self.decoder.take().map(|decoder| decoder.restart(trace));
         }
     }
@@ -314,9 +325,15 @@ impl Export<'_> {
     #[inline(never)]
     fn take_trace(&mut self) {
         if let Some(decoder) = &mut self.decoder {
-            self.trace = core::mem::take(&mut decoder.trace);
+            self.trace = decoder.trace.take();
         }
     }
+}
+
+/// Apart from the decoder's making, so that the configuration is not on the stack all through that.
+#[inline(never)]
+fn configure(decoder: &mut Decoder<'_, Clipped<'_>, &mut dyn Watch>, stream: &Stream<'_>) {
+    *decoder.config_mut() = stream.settings.config();
 }
 
 #[inline(never)]

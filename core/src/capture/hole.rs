@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::buffer::{Fault, Flaw};
 
+/// The cause of a hole that stands for an invalid debug store area.
+const AREA: u8 = 8;
+
 /// The cause of a hole with the first of [`FLAWS`]. The others follow.
 const FIRST_FLAW: u8 = 16;
 
@@ -50,6 +53,7 @@ impl Hole {
             Fault::NotCaptured => (0, NO_ADDRESS, 0),
             Fault::Registers { base, mask } => (1, base, mask),
             Fault::Transport => (2, 0, 0),
+            Fault::Area { base } => (AREA, base, 0),
             Fault::Entry { table, index, flaw } => {
                 let place = FLAWS.iter().position(|known| *known == flaw).unwrap_or(0);
                 (FIRST_FLAW + place as u8, table, index)
@@ -65,6 +69,7 @@ impl Hole {
         match (self.cause, FLAWS.get(usize::from(self.cause.wrapping_sub(FIRST_FLAW)))) {
             (1, _) => Fault::Registers { base: address, mask: detail },
             (2, _) => Fault::Transport,
+            (AREA, _) => Fault::Area { base: address },
             (_, Some(&flaw)) => Fault::Entry { table: address, index: detail, flaw },
             _ if address == NO_ADDRESS => Fault::NotCaptured,
             _ => Fault::Unreadable { address },

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::buffer::Ending;
+use crate::buffer::bts::Layout;
+use crate::buffer::{self, Ending};
 use crate::cpu::{
     AddressRange, AddressSpace, Capabilities, ClockParameters, Control, Errata, Features, Model,
     OutputFeatures, RangeUse, SavedState, Status,
@@ -21,11 +22,36 @@ impl Format {
     pub const BTS32: Self = Self(1);
     /// BTS records of 24 bytes.
     pub const BTS64: Self = Self(2);
+    /// BTS records of 24 bytes, whose code below 4 GiB is 32-bit.
+    pub const BTS_COMPAT: Self = Self(3);
+
+    /// What the decoder calls it, unless it is of a later release.
+    pub const fn known(self) -> Option<buffer::Format> {
+        Some(match self {
+            Self::PT => buffer::Format::Pt,
+            Self::BTS32 => buffer::Format::Bts(Layout::Bits32),
+            Self::BTS64 => buffer::Format::Bts(Layout::Bits64),
+            Self::BTS_COMPAT => buffer::Format::Bts(Layout::Compat),
+            _ => return None,
+        })
+    }
+}
+
+impl From<buffer::Format> for Format {
+    fn from(format: buffer::Format) -> Self {
+        match format {
+            buffer::Format::Pt => Self::PT,
+            buffer::Format::Bts(Layout::Bits32) => Self::BTS32,
+            buffer::Format::Bts(Layout::Bits64) => Self::BTS64,
+            buffer::Format::Bts(Layout::Compat) => Self::BTS_COMPAT,
+        }
+    }
 }
 
 /// The trace of one CPU or thread.
 ///
-/// An [`Export`](super::Export) fills in `size`, `wrapped`, `ending` and `changing_code`.
+/// An [`Export`](super::Export) fills in `size`, `wrapped`, `ending` and `changing_code`, and the
+/// `format` of a trace that says that it is BTS.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Stream<'a> {

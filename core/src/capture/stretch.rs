@@ -3,7 +3,7 @@
 use core::fmt;
 use core::task::Poll;
 
-use crate::buffer::{Ending, Stall, Trace};
+use crate::buffer::{Ending, Format, Stall, Trace};
 
 /// How far past its end a stretch is read, for the PSB+ that closes it. Without a bound, a trace in
 /// which every PSB+ is damaged would be read to its end once for each.
@@ -16,12 +16,24 @@ pub struct Clipped<'a> {
     end: u64,
     /// How much of the current segment comes before `end`.
     visible: usize,
+    format: Format,
 }
 
 impl<'a> Clipped<'a> {
     /// `trace`, for the stretch that ends at the offset `end`.
     pub fn new(trace: &'a mut dyn Trace, end: u64) -> Self {
-        Self { trace: Some(trace), ..Self::default() }.for_stretch_to(end)
+        Self { format: trace.format(), trace: Some(trace), ..Self::default() }.for_stretch_to(end)
+    }
+
+    /// The same bytes, taken to be of `format`.
+    #[must_use]
+    pub const fn in_format(self, format: Format) -> Self {
+        Self { format, ..self }
+    }
+
+    /// Takes the trace, and leaves an empty one of the same format.
+    pub(super) const fn take(&mut self) -> Self {
+        Self { trace: self.trace.take(), ..*self }
     }
 
     pub(super) fn for_stretch_to(self, end: u64) -> Self {
@@ -50,6 +62,10 @@ impl Trace for Clipped<'_> {
 
     fn wrapped(&self) -> bool {
         self.trace.as_ref().is_some_and(|trace| trace.wrapped())
+    }
+
+    fn format(&self) -> Format {
+        self.format
     }
 }
 

@@ -9,9 +9,9 @@ use core::task::Poll;
 use super::cache::{self, Cache};
 use super::engine::{Engine, State};
 use super::step::Step;
-use super::{Config, Detail, Reason, Sink};
+use super::{Config, Detail, Reason, Sink, bts};
 use crate::Budget;
-use crate::buffer::Trace;
+use crate::buffer::{Format, Trace};
 use crate::cpu::AddressSpace;
 
 use crate::event;
@@ -65,7 +65,7 @@ pub struct Decoder<'a, T, C> {
     arena: NonNull<[MaybeUninit<u8>]>,
     /// Whoever replaces it must restart the decoder.
     pub(crate) trace: T,
-    code: C,
+    pub(super) code: C,
 }
 
 // SAFETY: the pointer stands for the `&mut` that `init` was given.
@@ -128,6 +128,9 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
     /// If the sink panics, the position is lost: [`sync`](Self::sync) or [`rewind`](Self::rewind).
     #[inline]
     pub fn run(&mut self, sink: &mut impl Sink, budget: &mut Budget) -> Progress {
+        if let Format::Bts(layout) = self.trace.format() {
+            return self.run_bts(layout, sink, budget);
+        }
         let engine = &mut *self.engine;
         while !budget.is_spent() {
             if engine.can_sprint(&self.code)
@@ -172,17 +175,22 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
     /// After `Pending`, call again with the same `to`.
     pub fn sync(&mut self, to: SyncTo, budget: &mut Budget) -> Poll<Option<u64>> {
         self.engine.forget_flow();
+        if let Format::Bts(layout) = self.trace.format() {
+            return budget.drive(|| self.engine.sync_bts(&mut self.trace, layout, to));
+        }
         budget.drive(|| self.engine.stream.sync(&mut self.trace, to))
     }
 
     /// Goes back to the beginning of the present piece, as a new decoder with the cache kept.
     pub fn rewind(&mut self) {
         self.engine.restart();
+        bts::restart(self.engine, self.trace.format(), self.trace.format());
     }
 
     /// Starts on another trace of the same code, as a new decoder with the cache kept.
     pub fn restart<U: Trace>(self, trace: U) -> Decoder<'a, U, C> {
         self.engine.restart();
+        bts::restart(self.engine, self.trace.format(), trace.format());
         Decoder { engine: self.engine, arena: self.arena, trace, code: self.code }
     }
 
@@ -199,6 +207,10 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
     pub fn append(&mut self, mut piece: T) -> T {
         // An open trace knows whether it has wrapped.
         while piece.size().is_pending() {}
+        if let Format::Bts(layout) = self.trace.format() {
+            self.engine.append_bts(&mut self.trace, piece.wrapped(), layout);
+            return core::mem::replace(&mut self.trace, piece);
+        }
         let engine = &mut *self.engine;
         let (finished, used_up) =
             (engine.walk.state == State::Finished, engine.stream.reader.used_up);
@@ -228,6 +240,11 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
         &self.engine.config
     }
 
+    /// Whoever changes it must restart the decoder, which must not have cached anything.
+    pub(crate) const fn config_mut(&mut self) -> &mut Config {
+        &mut self.engine.config
+    }
+
     /// The trace.
     pub const fn trace(&self) -> &T {
         &self.trace
@@ -248,7 +265,11 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
 
     /// The offset of the first packet that is not yet wholly delivered.
     pub fn offset(&self) -> u64 {
-        self.engine.offset()
+        if self.trace.format() == Format::Pt {
+            self.engine.offset()
+        } else {
+            self.engine.bts.offset()
+        }
     }
 
     /// The TSC at that packet, once a TSC packet has been seen.

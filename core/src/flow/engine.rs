@@ -141,6 +141,8 @@ pub(super) struct Engine {
     pub window: Window,
     /// The last gap, or the open one.
     pub gap: Gap,
+    /// Only a BTS trace uses it, or resets it.
+    pub bts: super::bts::Place,
 }
 
 impl Engine {

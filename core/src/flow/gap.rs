@@ -47,6 +47,9 @@ pub enum Reason {
     ReturnWithoutCall,
     /// The code loops for ever without needing the trace, although there is more of it.
     EndlessLoop,
+    /// The code does not lead to the source of the next BTS record without a taken branch. Records
+    /// are lost or damaged, or the code is not what ran.
+    Unreached { from: u64 },
 }
 
 /// What the trace had in place of what a branch needed.
@@ -92,6 +95,9 @@ impl fmt::Display for Reason {
             Self::ReturnNotTaken => "a return is marked as not taken",
             Self::ReturnWithoutCall => "a compressed return has no known call",
             Self::EndlessLoop => "the code loops without end although the trace goes on",
+            Self::Unreached { from } => {
+                return write!(f, "the code does not lead to the next record, at {from:#x}");
+            }
         })
     }
 }

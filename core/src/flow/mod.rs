@@ -6,9 +6,12 @@
 //! The engine takes one `step` at a time, which can deal with anything. Between steps it `sprint`s:
 //! it follows links and reads the frequent packets in one tight loop, and stops, with nothing half
 //! done, at the first thing that is out of the ordinary.
+//!
+//! A trace of BTS records has steps and a sprint of its own, in `bts`, over the same nodes.
 
 mod bind;
 mod branch;
+mod bts;
 mod build;
 mod cache;
 mod checkpoint;
@@ -25,6 +28,7 @@ mod sprint;
 mod step;
 mod steps;
 
+pub use bts::SYNC_PERIOD as BTS_SYNC_PERIOD;
 pub use checkpoint::Checkpoint;
 pub use config::{CodeSegment, Config, Recovery};
 pub use decoder::{ArenaTooSmall, Decoder, MIN_ARENA, Progress, arena_size};

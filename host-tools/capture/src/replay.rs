@@ -43,11 +43,13 @@ pub fn replay(
         traced.stream.settings.config(),
     );
     let mut trace = traced.trace.borrowed();
-    let mut idle = Decoder::init(&mut arena, &config, &[][..], Shared(&code))
+    let Some(format) = traced.stream.format.known() else { return };
+    let empty = || Clipped::default().in_format(format);
+    let mut idle = Decoder::init(&mut arena, &config, empty(), Shared(&code))
         .expect("`arena_size` gives no less than the minimum");
     for expected in digests {
         observer.begin(expected);
-        let mut decoder = idle.restart(Clipped::new(&mut trace, expected.end));
+        let mut decoder = idle.restart(Clipped::new(&mut trace, expected.end).in_format(format));
         let digest = FlowDigest::new(expected.start..expected.end);
         let mut sink = Observed { digest, observer, code: &code };
         let synced = Budget::finish(|budget| decoder.sync(SyncTo::Offset(expected.start), budget));
@@ -56,7 +58,7 @@ pub fn replay(
             decoder.run(&mut sink, &mut Budget::unlimited());
             found = sink.digest.record(expected.stream);
         }
-        idle = decoder.restart(&[][..]);
+        idle = decoder.restart(empty());
         if observer.end(expected, &found).is_break() {
             return;
         }
@@ -64,6 +66,13 @@ pub fn replay(
 }
 
 impl Loaded<'_> {
+    /// Whether the writer of a stream decoded it. Not all do that for BTS.
+    pub fn is_digested(&self, traced: &Traced<'_>) -> bool {
+        let stream = &traced.stream;
+        stream.format == Format::PT
+            || stream.format.known().is_some() && !self.digests_of(stream.id).is_empty()
+    }
+
     /// Makes holes of the stretches that a lost record may have falsified.
     ///
     /// Lost trace or code shows as a gap by itself. But where code changes, the loss of a patch or
@@ -78,10 +87,7 @@ impl Loaded<'_> {
         }
         for number in 0..self.capture.streams.len() {
             let traced = &self.capture.streams[number];
-            if !self.losses.is_empty()
-                && traced.stream.changing_code
-                && traced.stream.format == Format::PT
-            {
+            if !self.losses.is_empty() && traced.stream.changing_code && self.is_digested(traced) {
                 let mut agreeing = Agreeing(Vec::new());
                 replay(traced, self.digests_of(traced.stream.id), timeline, &mut agreeing);
                 self.capture.streams[number].trace = traced.trace.only(&agreeing.0);

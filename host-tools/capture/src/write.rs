@@ -9,8 +9,8 @@ use embedded_io_adapters::std::FromStd;
 use ptrail::Budget;
 use ptrail::buffer::Fault;
 use ptrail::capture::{
-    CELL, Cell, Code, Error, Exporter, Fields, Format, Kept, Options, Patch, Records, Registers,
-    Scope, Subject, Switch, SwitchAddress, Writer,
+    CELL, Cell, Code, Error, Exporter, Fields, Kept, Options, Patch, Records, Registers, Scope,
+    Subject, Switch, SwitchAddress, Writer,
 };
 use ptrail::cpu::AddressSpace;
 use ptrail::image::{self, Travel};
@@ -73,7 +73,7 @@ impl Capture<'_> {
         for name in &self.threads {
             unless_full(writer.write(name))?;
         }
-        let undecoded = self.streams.iter().any(|traced| traced.stream.format != Format::PT);
+        let undecoded = self.streams.iter().any(|traced| traced.stream.format.known().is_none());
         unless_full(source.write_rest(undecoded, &mut writer.records(u64::MAX)))?;
         writer.finish()?;
         Ok(kept)

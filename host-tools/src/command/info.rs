@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use ptrail::buffer::Ending;
-use ptrail::capture::{Format, VERSION};
+use ptrail::buffer::{Ending, Format};
+use ptrail::capture::VERSION;
 use ptrail::cpu::{Model, RangeUse};
 use ptrail::view::Thread;
 use ptrail_capture::{Loaded, Traced};
@@ -50,7 +50,14 @@ impl Info {
         }
         let Some(found) = &recording.capture else {
             decode::require_psb(&recording)?;
-            table.row("format", "Intel PT");
+            let format = recording.streams.first().map(|stream| stream.format).unwrap_or_default();
+            table.row(
+                "format",
+                match format {
+                    Format::Pt => "Intel PT".into(),
+                    bts => capture::format_name(bts.into()),
+                },
+            );
             recording.streams.iter().for_each(|stream| table.row("trace", bytes(stream.held())));
             return Ok(());
         };
@@ -155,7 +162,7 @@ fn stream(
             format_args!("CTL {control:#x}, STATUS {status:#x}, TSC {}", state.tsc),
         );
     }
-    if stream.format != Format::PT {
+    if stream.format.known().is_none() {
         return;
     }
     let digests = loaded.digests_of(stream.id);

@@ -1,7 +1,9 @@
 //! `ptrail packets`.
 
+use std::fmt::Display;
 use std::ops::ControlFlow;
 
+use ptrail::buffer::bts;
 use ptrail::packet::{Located, Packet};
 
 use crate::input::Input;
@@ -15,7 +17,7 @@ Examples:
   ptrail packets trace.pt
   ptrail packets trace.pt --format json | jq -r .kind | sort | uniq -c";
 
-/// List the packets of a trace
+/// List the packets of a trace, or its BTS records
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Packets {
@@ -35,10 +37,42 @@ impl Packets {
         // A break means that the output failed, which the output itself reports.
         let _ = recording.streams.iter().try_for_each(|stream| {
             printer.stream(out, stream.source, recording.streams.len() > 1);
+            list_records(stream, &mut *printer, out)?;
             list(stream, &mut *printer, out)
         });
         decode::require_psb(&recording)
     }
+}
+
+fn print_error(
+    printer: &mut dyn PacketPrinter,
+    out: &mut Output,
+    offset: u64,
+    error: &dyn Display,
+) {
+    printer.packet(out, offset, "error", &[("message", Value::Text(&error.to_string()))]);
+}
+
+fn list_records(
+    stream: &Stream,
+    printer: &mut dyn PacketPrinter,
+    out: &mut Output,
+) -> ControlFlow<()> {
+    for bts::Located { offset, record, .. } in decode::records(stream) {
+        match record {
+            Ok(record) => {
+                let fields = [
+                    ("from", Value::Address(record.from)),
+                    ("to", Value::Address(record.to)),
+                    ("predicted", Value::Flag(record.predicted())),
+                ];
+                printer.packet(out, offset, "bts", &fields);
+            }
+            Err(fault) => print_error(printer, out, offset, &fault),
+        }
+        out.spill()?;
+    }
+    ControlFlow::Continue(())
 }
 
 fn list(stream: &Stream, printer: &mut dyn PacketPrinter, out: &mut Output) -> ControlFlow<()> {
@@ -48,12 +82,7 @@ fn list(stream: &Stream, printer: &mut dyn PacketPrinter, out: &mut Output) -> C
             Ok(packet) => describe::packet(packet, last_ip, |name, fields| {
                 printer.packet(out, offset, name, fields);
             }),
-            Err(error) => printer.packet(
-                out,
-                offset,
-                "error",
-                &[("message", Value::Text(&error.to_string()))],
-            ),
+            Err(error) => print_error(printer, out, offset, error),
         }
         last_ip = match packet {
             Ok(Packet::Tip(ip) | Packet::TipPge(ip) | Packet::TipPgd(ip) | Packet::Fup(ip)) => {

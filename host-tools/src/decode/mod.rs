@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 
 pub use follow::{Follower, Order, Origin};
 use ptrail::Budget;
+use ptrail::buffer::{Format, bts};
 use ptrail::event::{self, Event, Kind};
 use ptrail::flow::{self, Block, Detail, Gap, Reason, Sink};
 use ptrail::image::Section;
@@ -151,15 +152,27 @@ pub fn require_flow(recording: &Recording) -> Result {
     decoding.verdict()
 }
 
-/// The packets of `stream`.
+/// The packets of `stream`, if it is PT.
 pub fn packets(stream: &Stream) -> impl Iterator<Item = packet::Located> {
-    packet::Decoder::new(stream.trace(), stream.config.events.errata)
+    let decoder = || packet::Decoder::new(stream.trace(), stream.config.events.errata);
+    (stream.format == Format::Pt).then(decoder).into_iter().flatten()
+}
+
+/// The records of `stream`, if it is BTS.
+pub fn records(stream: &Stream) -> impl Iterator<Item = bts::Located> {
+    bts::Records::new(stream.trace())
 }
 
 /// Succeeds if some stream has a point at which decoding can begin.
 pub fn require_psb(recording: &Recording) -> Result {
     let mut packets = recording.streams.iter().flat_map(packets);
-    packets.any(|at| at.packet == Ok(packet::Packet::Psb)).then_some(()).ok_or(Error::NoPsb)
+    let mut records = recording.streams.iter().flat_map(records);
+    if records.any(|at| at.record.is_ok()) || packets.any(|at| at.packet == Ok(packet::Packet::Psb))
+    {
+        return Ok(());
+    }
+    let is_bts = recording.streams.first().is_some_and(|stream| stream.format != Format::Pt);
+    Err(if is_bts { Error::NoRecords } else { Error::NoPsb })
 }
 
 /// Notes the outcome on the way to a sink.

@@ -117,6 +117,7 @@ pub fn format_name(format: Format) -> String {
         Format::PT => "PT".into(),
         Format::BTS32 => "32-bit BTS".into(),
         Format::BTS64 => "64-bit BTS".into(),
+        Format::BTS_COMPAT => "64-bit BTS of 32-bit code".into(),
         Format(other) => format!("trace of format {other}"),
     }
 }
@@ -185,11 +186,11 @@ pub fn read(found: Found) -> Recording {
     }
     for Traced { stream, trace, switches, .. } in capture.streams {
         let name = name(&stream);
-        if stream.format != Format::PT {
+        let Some(format) = stream.format.known() else {
             notes
                 .push(format!("{name} is {}, which cannot be decoded", format_name(stream.format)));
             continue;
-        }
+        };
         if stream.unflushed {
             notes.push(format!(
                 "{name} never stopped tracing: its newest trace is missing, and where the rest \
@@ -210,6 +211,7 @@ pub fn read(found: Found) -> Recording {
             pid: stream.pid,
             switches,
             emulated: stream.emulated,
+            format,
             ending: stream.ending(),
             config: stream.settings.config(),
             pieces: Some(Arc::new(trace.into_owned())),

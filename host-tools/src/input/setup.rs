@@ -2,10 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use ptrail::buffer::Wrap;
+use ptrail::buffer::bts::Layout;
+use ptrail::buffer::{Format, Wrap};
 use ptrail::cpu::{AddressFilters, AddressRange, Model, RangeUse};
 use ptrail::flow;
 
+use super::capture::format_name;
 use super::values::{number, range, ratio};
 use crate::recording::Stream;
 use crate::{Error, Result};
@@ -14,6 +16,9 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "How it was traced")]
 pub struct SetupFlags {
+    /// The trace is BTS records, and not PT
+    #[arg(long, value_name = "LAYOUT")]
+    pub bts: Option<Bts>,
     /// The processor, for its errata, such as 6/158/10
     #[arg(long, value_name = "FAMILY/MODEL/STEPPING")]
     pub cpu: Option<Model>,
@@ -43,6 +48,42 @@ pub struct SetupFlags {
     pub recovery: Option<Recovery>,
 }
 
+/// The names of the values of [`Layout`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Bts {
+    /// Records of 12 bytes, and 32-bit code
+    #[value(name = "32")]
+    Bits32,
+    /// Records of 24 bytes, and 64-bit code
+    #[value(name = "64")]
+    Bits64,
+    /// Records of 24 bytes, and 32-bit code below 4 GiB
+    Compat,
+}
+
+impl Bts {
+    /// Sets the layout of a raw trace. Of any other it can only change the mode of the code.
+    fn apply(self, stream: &mut Stream) -> Result {
+        let layout = match self {
+            Self::Bits32 => Layout::Bits32,
+            Self::Bits64 => Layout::Bits64,
+            Self::Compat => Layout::Compat,
+        };
+        let fits = match stream.format {
+            Format::Pt => stream.source.is_none() && stream.pieces.is_none(),
+            Format::Bts(stated) => stated.record_size() == layout.record_size(),
+        };
+        if !fits {
+            let stated = format_name(stream.format.into());
+            return Err(Error::Usage(format!(
+                "--bts does not fit the input, which holds {stated}"
+            )));
+        }
+        stream.format = Format::Bts(layout);
+        Ok(())
+    }
+}
+
 /// The names of the settings of [`flow::Recovery`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Recovery {
@@ -61,6 +102,7 @@ fn mtc_frequency(text: &str) -> std::result::Result<u8, String> {
 impl SetupFlags {
     /// Changes what the flags name, and leaves the rest.
     pub fn apply(&self, stream: &mut Stream) -> Result {
+        self.bts.map_or(Ok(()), |bts| bts.apply(stream))?;
         let config = &mut stream.config;
         config.events.errata = self.cpu.map_or(config.events.errata, Model::errata);
         let clock = &mut config.events.clock;
@@ -87,6 +129,14 @@ impl SetupFlags {
             if position > size {
                 return Err(Error::Usage(format!(
                     "--write-position {position:#x} is past the end of the trace, at {size:#x}"
+                )));
+            }
+            if let Format::Bts(layout) = stream.format
+                && !position.is_multiple_of(layout.record_size())
+            {
+                return Err(Error::Usage(format!(
+                    "--write-position {position:#x} is not at a record: each has {} bytes",
+                    layout.record_size()
                 )));
             }
             (stream.write_position, stream.wrap) = (position, Wrap::Unknown);

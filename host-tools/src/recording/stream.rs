@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
-use ptrail::buffer::{Ending, Ring, Stall, Trace, Wrap};
+use ptrail::buffer::{Ending, Format, Ring, Stall, Trace, Wrap};
 use ptrail::flow::Config;
 use ptrail::view::Switch;
 use ptrail_capture::Pieces;
@@ -44,6 +44,8 @@ pub struct Stream {
     pub id: Option<u32>,
     /// Whether software wrote it, and no processor.
     pub emulated: bool,
+    /// What the bytes are.
+    pub format: Format,
     /// The trace, if it may have holes. It then takes the place of the buffer.
     pub pieces: Option<Arc<Pieces<'static>>>,
     /// The trace buffer.
@@ -67,6 +69,7 @@ impl Stream {
             switches: Vec::new(),
             id: None,
             emulated: false,
+            format: Format::Pt,
             pieces: None,
             write_position: bytes.len(),
             bytes,
@@ -78,11 +81,22 @@ impl Stream {
 
     /// The trace, for the core's decoders. A write position past the end counts as the end.
     pub fn trace(&self) -> StreamTrace<'_> {
-        if let Some(pieces) = &self.pieces {
-            return StreamTrace::Pieces(pieces.borrowed());
-        }
-        let ring = Ring::new(&self.bytes, self.write_position.min(self.bytes.len()), self.wrap);
-        StreamTrace::Ring(ring.expect("the position is within the bytes").with_ending(self.ending))
+        let bytes = match &self.pieces {
+            Some(pieces) => Held::Pieces(pieces.borrowed()),
+            None => Held::Ring(self.ring()),
+        };
+        StreamTrace { bytes, format: self.format }
+    }
+
+    fn ring(&self) -> Ring<'_> {
+        // The bytes that make no whole record are no part of a BTS ring.
+        let whole = |size: usize| match self.format {
+            Format::Pt => size,
+            Format::Bts(layout) => layout.whole(size as u64) as usize,
+        };
+        let bytes = &self.bytes[..whole(self.bytes.len())];
+        let ring = Ring::new(bytes, whole(self.write_position.min(bytes.len())), self.wrap);
+        ring.expect("the position is within the bytes").with_ending(self.ending)
     }
 
     /// How many bytes of trace there are at most.
@@ -93,37 +107,46 @@ impl Stream {
 
 /// The trace of a [`Stream`].
 #[derive(Clone, Debug)]
-pub enum StreamTrace<'a> {
-    /// One buffer.
+pub struct StreamTrace<'a> {
+    bytes: Held<'a>,
+    format: Format,
+}
+
+#[derive(Clone, Debug)]
+enum Held<'a> {
     Ring(Ring<'a>),
-    /// Pieces and holes.
     Pieces(Pieces<'a>),
 }
 
 macro_rules! either {
-    ($self:ident.$($call:tt)*) => {
-        match $self {
-            Self::Ring(trace) => trace.$($call)*,
-            Self::Pieces(trace) => trace.$($call)*,
+    ($held:expr, $($call:tt)*) => {
+        match $held {
+            Held::Ring(trace) => trace.$($call)*,
+            Held::Pieces(trace) => trace.$($call)*,
         }
     };
 }
 
 impl Trace for StreamTrace<'_> {
     fn size(&mut self) -> Poll<u64> {
-        either!(self.size())
+        either!(&mut self.bytes, size())
     }
 
     fn seek(&mut self, offset: u64) -> Result<u64, Stall> {
-        either!(self.seek(offset))
+        either!(&mut self.bytes, seek(offset))
     }
 
     #[inline]
     fn segment(&self) -> &[u8] {
-        either!(self.segment())
+        either!(&self.bytes, segment())
     }
 
     fn wrapped(&self) -> bool {
-        either!(self.wrapped())
+        either!(&self.bytes, wrapped())
+    }
+
+    #[inline]
+    fn format(&self) -> Format {
+        self.format
     }
 }

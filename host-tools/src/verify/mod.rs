@@ -60,7 +60,7 @@ impl Report {
     fn stream(&mut self, traced: &Traced<'_>, loaded: &Loaded<'_>, timeline: &Timeline<'_>) {
         let (stream, digests) = (&traced.stream, loaded.digests_of(traced.stream.id));
         let name = name(stream) + if stream.emulated { " (emulated)" } else { "" };
-        if stream.format != Format::PT {
+        if !loaded.is_digested(traced) {
             return self.skip(format!("{name}: {} has no digests", format_name(stream.format)));
         }
         let mut steps = Steps::new(traced);
@@ -112,6 +112,9 @@ impl Report {
 
 /// Whether the oldest part of a trace has a PSB, or could have had one in bytes that are missing.
 fn needs_digest(traced: &Traced<'_>, offsets: Range<u64>) -> bool {
+    if traced.stream.format != Format::PT {
+        return true;
+    }
     let mut packets = packet::Decoder::new(traced.trace.borrowed(), Default::default());
     let psb = Budget::finish(|budget| packets.sync(SyncTo::Next, budget));
     psb.is_some_and(|psb| psb < offsets.end)

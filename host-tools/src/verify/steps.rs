@@ -4,6 +4,8 @@ use std::ops::ControlFlow;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic};
 use ptrail::Budget;
+use ptrail::buffer::Format;
+use ptrail::buffer::bts::Records;
 use ptrail::capture::{Clipped, Digest};
 use ptrail::cpu::{AddressSpace, Mode};
 use ptrail::event::{self, Kind};
@@ -67,6 +69,7 @@ pub(super) struct Steps<'a> {
     pub tally: Tally,
     pub failure: Option<String>,
     trace: Pieces<'a>,
+    format: Format,
     config: Config,
     /// The meanings hold for this address space, mode and epoch of the code.
     meanings: FxHashMap<(AddressSpace, Mode, usize), FxHashMap<u64, Option<Meaning>>>,
@@ -88,7 +91,21 @@ impl<'a> Steps<'a> {
     pub fn new(traced: &'a Traced<'_>) -> Self {
         let (tally, meanings, stretch) = Default::default();
         let (trace, config) = (traced.trace.borrowed(), traced.stream.settings.config());
-        Self { tally, failure: None, trace, config, meanings, stretch }
+        let format = traced.stream.format.known().unwrap_or_default();
+        Self { tally, failure: None, trace, format, config, meanings, stretch }
+    }
+
+    /// The addresses that packets or records state in a stretch.
+    fn stated(&mut self, stretch: &Digest) -> FxHashSet<u64> {
+        let trace = Clipped::new(&mut self.trace, stretch.end).in_format(self.format);
+        if self.format != Format::Pt {
+            let records = Records::starting_at(trace, stretch.start);
+            return records.filter_map(|at| Some(at.record.ok()?.to)).collect();
+        }
+        let mut events = event::Decoder::new(trace, &self.config.events);
+        Budget::finish(|budget| events.sync(SyncTo::Offset(stretch.start), budget));
+        let targets = events.filter(|event| matches!(event.kind, Kind::Tip | Kind::Disabled));
+        targets.filter_map(|event| event.ip).collect()
     }
 }
 
@@ -177,14 +194,7 @@ impl Steps<'_> {
 
 impl Observer for Steps<'_> {
     fn begin(&mut self, expected: &Digest) {
-        let mut events =
-            event::Decoder::new(Clipped::new(&mut self.trace, expected.end), &self.config.events);
-        Budget::finish(|budget| events.sync(SyncTo::Offset(expected.start), budget));
-        let targets = events.filter(|event| matches!(event.kind, Kind::Tip | Kind::Disabled));
-        self.stretch = Stretch {
-            stated: targets.filter_map(|event| event.ip).collect(),
-            ..Stretch::default()
-        };
+        self.stretch = Stretch { stated: self.stated(expected), ..Stretch::default() };
         // Code that changes often would fill memory with meanings that no longer hold.
         if self.meanings.len() > 256 {
             self.meanings.clear();

@@ -5,6 +5,7 @@
 //! decoder.
 
 mod assembler;
+mod bts;
 mod captures;
 mod functions;
 mod program;
@@ -15,6 +16,7 @@ mod walk;
 use fastrand::Rng;
 use ptrail_tracer::{Levels, Style};
 
+pub use bts::{BtsCase, Shown};
 pub use captures::Reloaded;
 pub use program::{Module, Program, Shape};
 pub use recording::{Executed, Recording};

@@ -1,5 +1,6 @@
 //! Seeded property tests: the decoder against generated programs whose flow is known.
 
+mod bts;
 mod cache;
 mod damage;
 mod flow;

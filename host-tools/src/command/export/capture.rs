@@ -1,6 +1,6 @@
 //! Captures, as files and as console lines.
 
-use ptrail::capture::{self, Code, Form, Format, Options, Scope, ThreadName};
+use ptrail::capture::{self, Code, Form, Options, Scope, ThreadName};
 use ptrail_capture::{Capture, Pieces, Traced};
 
 use super::{Export, Target};
@@ -58,7 +58,10 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
 fn add<'a>(capture: &mut Capture<'a>, recording: &'a Recording) {
     for (number, stream) in (0..).zip(&recording.streams) {
         match capture.streams.iter_mut().find(|traced| Some(traced.stream.id) == stream.id) {
-            Some(traced) => traced.stream.settings = (&stream.config).into(),
+            Some(traced) => {
+                (traced.stream.format, traced.stream.settings) =
+                    (stream.format.into(), (&stream.config).into());
+            }
             None => capture.streams.push(traced(number, stream)),
         }
     }
@@ -80,7 +83,8 @@ fn add<'a>(capture: &mut Capture<'a>, recording: &'a Recording) {
 
 fn traced(id: u32, stream: &Stream) -> Traced<'static> {
     let mut record = capture::Stream::pt(id, &stream.config);
-    (record.format, record.pid, record.emulated) = (Format::PT, stream.pid, stream.emulated);
+    (record.format, record.pid, record.emulated) =
+        (stream.format.into(), stream.pid, stream.emulated);
     match stream.source {
         Some(Source::Cpu(cpu)) => record.cpu = Some(cpu),
         Some(Source::Thread(tid)) => record.tid = Some(tid),

@@ -1,5 +1,6 @@
 //! The bare bytes of one stream.
 
+use ptrail::buffer::Format;
 use ptrail_capture::Pieces;
 
 use super::Export;
@@ -25,5 +26,11 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
             offsets.start, offsets.end
         ));
     }
+    // A hole may end within a BTS record.
+    let start = match stream.format {
+        Format::Pt => offsets.start,
+        Format::Bts(layout) => offsets.start.next_multiple_of(layout.record_size() as u64),
+    };
+    let bytes = bytes.get((start - offsets.start) as usize..).unwrap_or_default();
     command.write(out, |file| file.write_all(bytes))
 }

@@ -89,6 +89,7 @@ pub fn reason<R>(reason: &Reason, show: impl FnOnce(&'static str, &[Field<'_>]) 
         Reason::Mismatch { .. } => show("mismatch", &[]),
         Reason::ReturnNotTaken => show("return_not_taken", &[]),
         Reason::ReturnWithoutCall => show("return_without_call", &[]),
+        Reason::Unreached { from } => show("unreached", &[("from", Value::Address(from))]),
         Reason::EndlessLoop => show("endless_loop", &[]),
     }
 }

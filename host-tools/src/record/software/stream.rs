@@ -3,6 +3,7 @@
 use ptrail::buffer::Ending;
 use ptrail::capture::{self, Format};
 use ptrail::collect::Target;
+use ptrail::cpu::Mode;
 use ptrail::view::{Switch, Thread};
 use ptrail::x86::Class;
 use ptrail_capture::{Pieces, Traced};
@@ -69,6 +70,8 @@ pub(super) struct Stream {
     /// Where the thread is, unless it is in the kernel. Its way back is written only once an
     /// instruction shows where it led: a signal may change it.
     place: Option<Place>,
+    /// Whether it has run any, which BTS records do not show.
+    has_32_bit_code: bool,
 }
 
 impl Stream {
@@ -76,8 +79,18 @@ impl Stream {
     pub fn new(setup: Setup, target: Target) -> Self {
         let hardware = Hardware::new(setup.technique).expect("a setup has been checked");
         let times = Times { now: 0, stated: 0 };
-        let (switches, owner, place) = Default::default();
-        Self { times, switches, is_paused: true, target, owner, setup, hardware, place }
+        let (switches, owner, place, has_32_bit_code) = Default::default();
+        Self {
+            times,
+            switches,
+            is_paused: true,
+            target,
+            owner,
+            setup,
+            hardware,
+            place,
+            has_32_bit_code,
+        }
     }
 
     /// Starts a thread's own stream, unless that has been done.
@@ -112,6 +125,7 @@ impl Stream {
 
     /// The thread is at `place`, in user mode. Says whether the instruction there is traced.
     pub fn arrive(&mut self, place: Place, now: u64) -> bool {
+        self.has_32_bit_code |= place.mode == Mode::Bits32;
         // Others have run meanwhile, so this is a context switch.
         if self.place.is_none() && now > self.times.now + 1 {
             self.state_time(now);
@@ -165,7 +179,11 @@ impl Stream {
         let stream = match self.setup.technique {
             Technique::Pt(style) => capture::Stream::pt(id, &style.decoder_config()),
             Technique::Bts(BtsStyle { wide, .. }) => {
-                let format = if wide { Format::BTS64 } else { Format::BTS32 };
+                let format = match (wide, self.has_32_bit_code) {
+                    (true, false) => Format::BTS64,
+                    (true, true) => Format::BTS_COMPAT,
+                    (false, _) => Format::BTS32,
+                };
                 capture::Stream { id, format, ..capture::Stream::default() }
             }
         };

@@ -159,8 +159,8 @@ fn elf_is_put_where_the_capture_has_it() {
             path,
             ..Module::default()
         });
-        // With a BTS stream all code is written, whether it ran or not.
-        let stream = Stream { id: 9, format: Format::BTS64, ..Stream::default() };
+        // With a stream of an unknown format all code is written, whether it ran or not.
+        let stream = Stream { id: 9, format: Format(200), ..Stream::default() };
         capture.streams.push(Traced::new(stream, Pieces::default()));
         let report = desk.run_on("verify --elf sample.elf", written(&capture, Form::File)).clean();
         assert!(
