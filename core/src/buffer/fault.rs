@@ -36,6 +36,13 @@ pub enum Fault {
     Transport,
     /// A capture lacks these bytes: a limit left them out, or their records were lost.
     NotCaptured,
+    /// The buffer was full, and the driver stopped tracing until there was room: perf's truncated
+    /// AUX data. How much is missing is unknown.
+    BufferFull,
+    /// No trace is missing, but records of the mappings and the running thread are, from here on.
+    RecordsLost,
+    /// A snapshot of a ring does not reach back to the one before it.
+    BetweenSnapshots,
 }
 
 /// What is wrong with a ToPA entry.
@@ -79,6 +86,9 @@ impl fmt::Display for Fault {
             Self::Area { base } => write!(f, "the DS area names no valid buffer at {base:#x}"),
             Self::Transport => f.write_str("the trace went to the trace transport, not to memory"),
             Self::NotCaptured => f.write_str("the capture lacks this part of the trace"),
+            Self::BufferFull => f.write_str("trace was lost while its buffer was full"),
+            Self::RecordsLost => f.write_str("records of mappings and threads were lost"),
+            Self::BetweenSnapshots => f.write_str("no snapshot holds this part of the trace"),
         }
     }
 }

@@ -54,6 +54,9 @@ impl Hole {
             Fault::Registers { base, mask } => (1, base, mask),
             Fault::Transport => (2, 0, 0),
             Fault::Area { base } => (AREA, base, 0),
+            Fault::BufferFull => (3, NO_ADDRESS, 0),
+            Fault::RecordsLost => (4, NO_ADDRESS, 0),
+            Fault::BetweenSnapshots => (5, NO_ADDRESS, 0),
             Fault::Entry { table, index, flaw } => {
                 let place = FLAWS.iter().position(|known| *known == flaw).unwrap_or(0);
                 (FIRST_FLAW + place as u8, table, index)
@@ -70,6 +73,9 @@ impl Hole {
             (1, _) => Fault::Registers { base: address, mask: detail },
             (2, _) => Fault::Transport,
             (AREA, _) => Fault::Area { base: address },
+            (3, _) => Fault::BufferFull,
+            (4, _) => Fault::RecordsLost,
+            (5, _) => Fault::BetweenSnapshots,
             (_, Some(&flaw)) => Fault::Entry { table: address, index: detail, flaw },
             _ if address == NO_ADDRESS => Fault::NotCaptured,
             _ => Fault::Unreadable { address },

@@ -1,15 +1,34 @@
 //! A trace that is in pieces, of which some may be missing.
 
 use std::borrow::Cow;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::task::Poll;
 
+use bytes::Bytes;
 use ptrail::buffer::{Ending, Fault, Stall, Trace};
 
 #[derive(Clone, Debug)]
 struct Piece<'a> {
     offsets: Range<u64>,
-    bytes: Result<Cow<'a, [u8]>, Fault>,
+    bytes: Result<Content<'a>, Fault>,
+}
+
+#[derive(Clone, Debug)]
+enum Content<'a> {
+    Plain(Cow<'a, [u8]>),
+    Shared(Bytes),
+}
+
+impl Deref for Content<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Plain(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
+        }
+    }
 }
 
 /// A trace, oldest byte first, in pieces and holes.
@@ -49,7 +68,16 @@ impl<'a> Pieces<'a> {
 
     /// Adds bytes at the end.
     pub fn push(&mut self, bytes: impl Into<Cow<'a, [u8]>>) {
-        let (start, bytes) = (self.end(), bytes.into());
+        self.push_content(Content::Plain(bytes.into()));
+    }
+
+    /// Adds bytes that stay where they are, such as a part of a mapped file.
+    pub fn share(&mut self, bytes: Bytes) {
+        self.push_content(Content::Shared(bytes));
+    }
+
+    fn push_content(&mut self, bytes: Content<'a>) {
+        let start = self.end();
         if !bytes.is_empty() {
             let offsets = start..start + bytes.len() as u64;
             self.pieces.push(Piece { offsets, bytes: Ok(bytes) });
@@ -58,7 +86,7 @@ impl<'a> Pieces<'a> {
 
     /// Adds a copy of `bytes` to the last piece, because a decoder is faster on few pieces.
     pub fn append(&mut self, bytes: &[u8]) {
-        if let Some(Piece { offsets, bytes: Ok(last) }) = self.pieces.last_mut() {
+        if let Some(Piece { offsets, bytes: Ok(Content::Plain(last)) }) = self.pieces.last_mut() {
             last.to_mut().extend(bytes);
             offsets.end += bytes.len() as u64;
         } else {
@@ -70,7 +98,9 @@ impl<'a> Pieces<'a> {
     pub fn skip_to(&mut self, end: u64, fault: Fault) {
         let start = self.end();
         match self.pieces.last_mut() {
-            Some(last) if last.bytes == Err(fault) => last.offsets.end = last.offsets.end.max(end),
+            Some(Piece { offsets, bytes: Err(last) }) if *last == fault => {
+                offsets.end = offsets.end.max(end);
+            }
             _ if end <= start => {}
             _ => self.pieces.push(Piece { offsets: start..end, bytes: Err(fault) }),
         }
@@ -125,7 +155,10 @@ impl<'a> Pieces<'a> {
     pub fn into_owned(self) -> Pieces<'static> {
         let own = |Piece { offsets, bytes }: Piece<'_>| Piece {
             offsets,
-            bytes: bytes.map(|bytes| bytes.into_owned().into()),
+            bytes: bytes.map(|content| match content {
+                Content::Plain(bytes) => Content::Plain(bytes.into_owned().into()),
+                Content::Shared(bytes) => Content::Shared(bytes),
+            }),
         };
         Pieces { pieces: self.pieces.into_iter().map(own).collect(), ..self }
     }
@@ -134,7 +167,7 @@ impl<'a> Pieces<'a> {
     pub fn borrowed(&self) -> Pieces<'_> {
         let piece = |(offsets, bytes): (_, Result<_, _>)| Piece {
             offsets,
-            bytes: bytes.map(Cow::Borrowed),
+            bytes: bytes.map(|bytes| Content::Plain(Cow::Borrowed(bytes))),
         };
         Pieces { pieces: self.iter().map(piece).collect(), ..*self }
     }

@@ -127,6 +127,20 @@ impl<'a> Timeline<'a> {
         Self::build(versions, &contested, patches)
     }
 
+    /// The same, but what was cached of each range of addresses goes stale at its time. That is for
+    /// a file whose place was taken by code that is not known.
+    #[must_use]
+    pub fn expiring(mut self, ranges: &[(u64, Range<u64>)]) -> Self {
+        for (time, range) in ranges.iter().filter(|(time, _)| *time > 0) {
+            let (time, first, last) = (*time, range.start, range.end.saturating_sub(1));
+            self.changes.push(Change { time, first, last });
+            self.times.push(time);
+        }
+        self.changes.sort_by_key(|change| change.time);
+        self.times.sort();
+        self
+    }
+
     fn build(mut versions: Vec<Version<'a>>, makes_stale: &[bool], patches: &[Patch<'_>]) -> Self {
         let mut edits: Vec<_> = (patches.iter())
             .map(|&Patch { scope, time, address, old, new }| Edit {

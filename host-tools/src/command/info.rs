@@ -74,7 +74,7 @@ impl Info {
         }
         for module in &recording.image.modules {
             let mut text = format!("{:#x}+{:#x} {}", module.address, module.size, module.path);
-            let id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+            let id = hex::encode(&module.build_id);
             text.extend((!id.is_empty()).then(|| format!(", build id {id}")));
             text.extend(module.scope.pid.map(|pid| format!(", process {pid}")));
             text.extend((module.from > 0).then(|| format!(", from TSC {}", module.from)));

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::ops::ControlFlow;
 
 use ptrail::buffer::bts;
+use ptrail::event::Clock;
 use ptrail::packet::{Located, Packet};
 
 use crate::input::Input;
@@ -24,6 +25,9 @@ pub struct Packets {
     /// The output format
     #[arg(long, default_value = "text")]
     format: ReportFormat,
+    /// Add to each TSC, MTC and CYC the TSC that the decoder takes from it
+    #[arg(long)]
+    timestamps: bool,
     #[command(flatten)]
     input: Input,
 }
@@ -38,7 +42,7 @@ impl Packets {
         let _ = recording.streams.iter().try_for_each(|stream| {
             printer.stream(out, stream.source, recording.streams.len() > 1);
             list_records(stream, &mut *printer, out)?;
-            list(stream, &mut *printer, out)
+            list(stream, self.timestamps, &mut *printer, out)
         });
         decode::require_psb(&recording)
     }
@@ -75,12 +79,25 @@ fn list_records(
     ControlFlow::Continue(())
 }
 
-fn list(stream: &Stream, printer: &mut dyn PacketPrinter, out: &mut Output) -> ControlFlow<()> {
-    let mut last_ip = 0;
+fn list(
+    stream: &Stream,
+    timestamps: bool,
+    printer: &mut dyn PacketPrinter,
+    out: &mut Output,
+) -> ControlFlow<()> {
+    let (mut last_ip, mut clock) = (0, Clock::new(&stream.config.events));
     for Located { offset, packet, .. } in decode::packets(stream) {
         match &packet {
             Ok(packet) => describe::packet(packet, last_ip, |name, fields| {
-                printer.packet(out, offset, name, fields);
+                clock.update(packet);
+                let tells_time = matches!(packet, Packet::Tsc(_) | Packet::Mtc(_) | Packet::Cyc(_));
+                match clock.time().filter(|_| timestamps && tells_time) {
+                    Some(time) => {
+                        let fields = [fields, &[("time", Value::Count(time))]].concat();
+                        printer.packet(out, offset, name, &fields);
+                    }
+                    None => printer.packet(out, offset, name, fields),
+                }
             }),
             Err(error) => print_error(printer, out, offset, error),
         }

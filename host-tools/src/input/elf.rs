@@ -84,8 +84,13 @@ pub fn read_as_loaded(
 pub fn is_file_of(module: &Module, id: &[u8], path: &Path) -> bool {
     match (id, &module.build_id[..]) {
         ([], _) | (_, []) => Path::new(&module.path).file_name() == path.file_name(),
-        (ours, theirs) => ours == theirs,
+        (ours, theirs) => is_build(ours, theirs),
     }
+}
+
+/// Whether a file's build `id` is the `stated` one, of which perf keeps only 20 bytes.
+pub fn is_build(id: &[u8], stated: &[u8]) -> bool {
+    id == stated || id.get(..20) == Some(stated)
 }
 
 /// How far above its linked addresses a file was, if `module` is a mapping of its code.
@@ -102,8 +107,9 @@ fn base_of(file: &object::File, module: &Module) -> Option<u64> {
         None => file.section_by_name(".text")?.address(),
         Some(offset) => file.segments().find_map(|segment| {
             let (start, size) = segment.file_range();
-            let mapped = start & !(PAGE - 1)..start.saturating_add(size);
-            (segment.permissions().executable() && mapped.contains(&offset))
+            let meets = start & !(PAGE - 1) < offset.saturating_add(module.size.max(1))
+                && offset < start.saturating_add(size);
+            (segment.permissions().executable() && meets)
                 .then(|| segment.address().wrapping_add(offset).wrapping_sub(start))
         })?,
     };
@@ -134,7 +140,12 @@ pub fn read(bytes: &Bytes, base: Option<u64>) -> Result<Elf, ElfError> {
     Ok(Elf { mappings, symbols, module: None, shift })
 }
 
-fn code_symbol(file: &object::File, symbol: &object::Symbol, shift: u64) -> Option<Symbol> {
+/// The symbol, moved up by `shift`, if it names code.
+pub(super) fn code_symbol(
+    file: &object::File,
+    symbol: &object::Symbol,
+    shift: u64,
+) -> Option<Symbol> {
     let section = file.section_by_index(symbol.section_index()?).ok()?;
     let is_code = match symbol.kind() {
         SymbolKind::Text => true,

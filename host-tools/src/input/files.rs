@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 
-use crate::recording::Bytes;
+use crate::recording::{Binary, Bytes};
 use crate::{Error, Result};
 
 /// The most that is read from what cannot be mapped, and so has to be held in memory.
@@ -37,13 +37,20 @@ fn load(path: &Path) -> io::Result<Bytes> {
         return drain(io::stdin().lock());
     }
     let file = File::open(path)?;
+    // Pipes, devices and the files of /proc have no size to map.
+    map(&file).map_or_else(|| drain(file), Ok)
+}
+
+/// The content of a file that an input names, and not the user, unless reading it could wait or
+/// have an effect.
+pub(super) fn map_plain(path: &Path) -> Option<Bytes> {
+    Binary::is_plain_file(path).then(|| map(&File::open(path).ok()?))?
+}
+
+fn map(file: &File) -> Option<Bytes> {
     // SAFETY: the map is only read. Like every tool that maps its input, this one relies on the
     // file not being rewritten while it runs.
-    match unsafe { Mmap::map(&file) } {
-        Ok(map) if !map.is_empty() => Ok(Bytes::from_owner(map)),
-        // Pipes, devices and the files of /proc have no size to map.
-        _ => drain(file),
-    }
+    unsafe { Mmap::map(file) }.ok().filter(|map| !map.is_empty()).map(Bytes::from_owner)
 }
 
 fn drain(reader: impl Read) -> io::Result<Bytes> {

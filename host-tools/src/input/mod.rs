@@ -11,6 +11,7 @@ mod files;
 pub mod lldb;
 pub mod modules;
 mod named;
+pub mod perf;
 mod raw;
 mod selection;
 mod setup;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 
 pub use code::{CodeFlags, ElfFile};
 pub use files::Files;
+pub use perf::PerfFlags;
 pub use selection::{SelectionFlags, TimeSpan};
 pub use setup::{SetupFlags, address_filters};
 
@@ -31,7 +33,7 @@ use crate::{Error, Result};
 /// The arguments that every command which reads a trace takes.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Input {
-    /// The raw trace, capture, console log or memory dump, or - for standard input
+    /// The raw trace, capture, console log, perf.data or memory dump, or - for standard input
     #[arg(value_name = "TRACE")]
     pub path: PathBuf,
     /// Which of a log's dumps or a memory dump's sessions, from 1 for the oldest [default: the newest]
@@ -40,6 +42,9 @@ pub struct Input {
     /// Code to add to that of the input.
     #[command(flatten)]
     pub code: CodeFlags,
+    /// Where the binaries of a perf.data are.
+    #[command(flatten)]
+    pub perf: PerfFlags,
     /// The streams to keep.
     #[command(flatten)]
     pub selection: SelectionFlags,
@@ -77,7 +82,7 @@ impl Input {
     /// Reads the input and applies the flags.
     pub fn open_quietly(&self) -> Result<Recording> {
         let mut files = Files::default();
-        let mut recording = read(&self.path, self.dump, &mut files)?;
+        let mut recording = read_with(&self.path, self.dump, &self.perf, &mut files)?;
         self.selection.apply(&mut recording)?;
         recording.streams.iter_mut().try_for_each(|stream| self.setup.apply(stream))?;
         self.code.apply(&mut recording, &mut files)?;
@@ -88,10 +93,30 @@ impl Input {
 
 /// Reads the recording at `path`, in whichever format it is. `dump` chooses among those of a log.
 pub fn read(path: &Path, dump: Option<usize>, files: &mut Files) -> Result<Recording> {
+    read_with(path, dump, &PerfFlags::default(), files)
+}
+
+/// As [`read`], with flags that say where the binaries of a perf.data are.
+pub fn read_with(
+    path: &Path,
+    dump: Option<usize>,
+    flags: &PerfFlags,
+    files: &mut Files,
+) -> Result<Recording> {
+    if perf::is_directory(path) {
+        return perf::read_directory(path, flags, files);
+    }
     if let Some(path) = lldb::description_in(path) {
         return lldb::read(&path, &files.read(&path)?, files);
     }
     let bytes = files.read(path)?;
+    if perf::is_perf_data(&bytes) {
+        return perf::read(path, &bytes, flags, files);
+    }
+    if *flags != PerfFlags::default() {
+        let flags = "--buildid-dir, --symfs, --vmlinux and --kallsyms";
+        return Err(Error::Usage(format!("{flags} are only for a perf.data")));
+    }
     if let Some(recording) = dump::read(path, &bytes, dump)? {
         return Ok(recording);
     }

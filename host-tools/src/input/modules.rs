@@ -73,9 +73,8 @@ impl ModuleFile {
 /// Notes each file that is still missing, once, with the flag that supplies it.
 pub(super) fn note_missing(recording: &mut Recording) {
     let paths: BTreeSet<_> = recording.missing.iter().map(|module| &module.path).collect();
-    recording.notes.extend(
-        paths
-            .into_iter()
-            .map(|path| format!("no code for {}; supply it with --elf FILE", printable(path))),
-    );
+    recording.notes.extend(paths.into_iter().map(|path| {
+        let remedy = recording.remedies.get(path).map_or("supply it with --elf FILE", |it| it);
+        printable(&format!("no code for {path}; {remedy}"))
+    }));
 }

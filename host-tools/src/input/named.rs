@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Files, elf};
-use crate::recording::{Binary, Module, Recording};
+use super::{elf, files};
+use crate::recording::{Module, Recording};
 
 /// Adds the symbols and source lines of each such binary that no flag has given. Their code is not
 /// used: the recording alone says what ran.
@@ -14,8 +14,8 @@ pub fn add_named_binaries(recording: &mut Recording) {
     let wanted = image.modules.iter().filter(|m| !m.build_id.is_empty() && !is_given(&m.address));
     let paths: BTreeSet<_> = wanted.map(|module| Path::new(&module.path)).collect();
     let mut found = Vec::new();
-    for path in paths.into_iter().filter(|path| Binary::is_plain_file(path)) {
-        let Ok(bytes) = Files::default().read(path) else { continue };
+    for path in paths {
+        let Some(bytes) = files::map_plain(path) else { continue };
         let Some(id) = elf::build_id(&bytes) else { continue };
         let same_build =
             |module: &&Module| Path::new(&module.path) == path && module.build_id == id;

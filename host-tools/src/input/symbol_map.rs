@@ -39,45 +39,54 @@ impl SymbolMap {
     /// Adds its names of code to `recording`.
     pub(super) fn apply(&self, recording: &mut Recording, files: &mut Files) -> Result {
         let bytes = files.read(&self.path)?;
-        let text = String::from_utf8_lossy(&bytes);
-        let (mut entries, mut strays) = (Vec::new(), Vec::new());
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        for (number, line) in (1..).zip(lines.flat_map(|line| line.trim_end().split('\r'))) {
-            match Entry::parse(line) {
-                Some(entry) => entries.push(entry),
-                // Whatever comes before the first symbol is a title.
-                None if entries.is_empty() || is_void(line) => {}
-                None => strays.push(number),
-            }
-        }
-        let code = || entries.iter().filter(|entry| entry.is_code);
-        if code().next().is_none() {
-            let cause = "no symbols of code; expected lines such as 'ffffffff81000000 T _text'";
-            return Err(Error::file(&self.path, cause));
-        }
-        if code().all(|entry| entry.address == 0) {
-            let cause = "every address is zero, as /proc/kallsyms gives them to other users; \
-                         save it as root, with kernel.kptr_restrict below 2";
-            return Err(Error::file(&self.path, cause));
-        }
-        recording.notes.extend(strays.first().map(|first| {
-            let (path, count) = (self.path.display().to_string(), strays.len());
-            let path = crate::output::printable(&path);
-            format!("{path}: left out lines that are no symbols: {count}, from line {first} on")
-        }));
-
-        entries.sort_by_key(|entry| entry.address);
-        let mut end = u64::MAX;
-        // Of several names for an address the first counts, as in the kernel.
-        let aliases = entries.chunk_by(|a, b| a.address == b.address).rev();
-        recording.symbols.extend(aliases.filter_map(|aliases| {
-            let address = aliases[0].address;
-            let reach = (std::mem::replace(&mut end, address) - address).min(LONGEST_FUNCTION);
-            let name = aliases.iter().find(|entry| entry.is_code)?.name;
-            Some(Symbol::label(address.wrapping_add(self.shift), reach, name.into()))
-        }));
-        Ok(())
+        add(&self.path, &String::from_utf8_lossy(&bytes), self.shift, recording)
     }
+}
+
+/// The address of the first symbol with this `name` in the `text` of a map.
+pub(super) fn address_of(text: &str, name: &str) -> Option<u64> {
+    Some(text.lines().filter_map(Entry::parse).find(|entry| entry.name == name)?.address)
+}
+
+/// Adds the names of code in the `text` of the map at `path`, moved up by `shift`.
+pub(super) fn add(path: &Path, text: &str, shift: u64, recording: &mut Recording) -> Result {
+    let (mut entries, mut strays) = (Vec::new(), Vec::new());
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    for (number, line) in (1..).zip(lines.flat_map(|line| line.trim_end().split('\r'))) {
+        match Entry::parse(line) {
+            Some(entry) => entries.push(entry),
+            // Whatever comes before the first symbol is a title.
+            None if entries.is_empty() || is_void(line) => {}
+            None => strays.push(number),
+        }
+    }
+    let code = || entries.iter().filter(|entry| entry.is_code);
+    if code().next().is_none() {
+        let cause = "no symbols of code; expected lines such as 'ffffffff81000000 T _text'";
+        return Err(Error::file(path, cause));
+    }
+    if code().all(|entry| entry.address == 0) {
+        let cause = "every address is zero, as /proc/kallsyms gives them to other users; \
+                         save it as root, with kernel.kptr_restrict below 2";
+        return Err(Error::file(path, cause));
+    }
+    recording.notes.extend(strays.first().map(|first| {
+        let (path, count) = (path.display().to_string(), strays.len());
+        let path = crate::output::printable(&path);
+        format!("{path}: left out lines that are no symbols: {count}, from line {first} on")
+    }));
+
+    entries.sort_by_key(|entry| entry.address);
+    let mut end = u64::MAX;
+    // Of several names for an address the first counts, as in the kernel.
+    let aliases = entries.chunk_by(|a, b| a.address == b.address).rev();
+    recording.symbols.extend(aliases.filter_map(|aliases| {
+        let address = aliases[0].address;
+        let reach = (std::mem::replace(&mut end, address) - address).min(LONGEST_FUNCTION);
+        let name = aliases.iter().find(|entry| entry.is_code)?.name;
+        Some(Symbol::label(address.wrapping_add(shift), reach, name.into()))
+    }));
+    Ok(())
 }
 
 impl<'a> Entry<'a> {

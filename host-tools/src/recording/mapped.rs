@@ -1,5 +1,6 @@
 //! The files that processes had mapped.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use ptrail::capture::{Code, Patch, Scope};
@@ -39,6 +40,7 @@ pub struct Poke {
 pub struct Mapped {
     files: Vec<MappedFile>,
     pokes: Vec<Poke>,
+    replaced: Vec<(u64, Range<u64>)>,
     timeline: OnceLock<Timeline<'static>>,
 }
 
@@ -47,6 +49,12 @@ impl Mapped {
     pub fn map(&mut self, file: MappedFile) {
         self.timeline.take();
         self.files.push(file);
+    }
+
+    /// Notes that other code, which need not be known, took the place of a file at `time`.
+    pub fn replace(&mut self, time: u64, addresses: Range<u64>) {
+        self.timeline.take();
+        self.replaced.push((time, addresses));
     }
 
     /// Adds a patch.
@@ -76,6 +84,7 @@ impl Mapped {
         self.timeline.get_or_init(|| {
             let bytes = self.files.iter().map(|file| file.bytes.clone());
             Timeline::of_files(self.code().zip(bytes), &self.patches().collect::<Vec<_>>())
+                .expiring(&self.replaced)
         })
     }
 }

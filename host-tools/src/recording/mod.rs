@@ -15,6 +15,8 @@ pub use stream::{Source, Stream, StreamTrace};
 pub use symbols::{Location, Names, Symbol, Symbols, shown_name};
 pub use threads::{Selection, ThreadName};
 
+use std::collections::HashMap;
+
 use ptrail::cpu::WallClock;
 
 use crate::input::capture::Found;
@@ -32,6 +34,8 @@ pub struct Recording {
     pub binaries: Vec<Binary>,
     /// The modules whose files were looked for and not found. `--elf` supplies them.
     pub missing: Vec<Module>,
+    /// By path, what to tell the user of a missing module, if there is more to say than `--elf`.
+    pub remedies: HashMap<String, String>,
     /// The names of threads.
     pub threads: Vec<ThreadName>,
     /// What turns the TSC into the operating system's time.

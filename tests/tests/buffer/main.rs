@@ -3,6 +3,7 @@
 mod cost;
 mod damage;
 mod intact;
+mod overlap;
 
 use std::task::Poll;
 

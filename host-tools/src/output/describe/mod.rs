@@ -75,10 +75,16 @@ pub fn reason<R>(reason: &Reason, show: impl FnOnce(&'static str, &[Field<'_>]) 
         Reason::Overflow { resume } => show("overflow", &[("resume", address(resume))]),
         Reason::Trace(event::Error::Packet(NoSync)) => show("no_sync", &[]),
         Reason::Trace(event::Error::Packet(Overwritten)) => show("overwritten", &[]),
-        Reason::Trace(event::Error::Packet(Buffer(Fault::NotCaptured))) => {
-            show("not_captured", &[])
+        Reason::Trace(event::Error::Packet(Buffer(fault))) => {
+            let name = match fault {
+                Fault::NotCaptured => "not_captured",
+                Fault::BufferFull => "buffer_full",
+                Fault::RecordsLost => "records_lost",
+                Fault::BetweenSnapshots => "between_snapshots",
+                _ => "unreadable_trace",
+            };
+            show(name, &[])
         }
-        Reason::Trace(event::Error::Packet(Buffer(_))) => show("unreadable_trace", &[]),
         Reason::Trace(_) => show("damaged_trace", &[]),
         Reason::OutputStopped => show("output_stopped", &[]),
         Reason::OutputFailed => show("output_failed", &[]),
