@@ -26,7 +26,7 @@ pub use records::Records;
 pub use report::Disassembly;
 pub use report::{Annotate, Report, Role, Subject};
 pub use tail::{Beginning, Tail, TailOptions};
-pub use threads::{Execution, Executions, Passage, Switch, Thread, Threads};
+pub use threads::{Execution, Executions, Passage, Switch, Thread, Threads, anticipate};
 pub use timeline::{Feed, Lane, Moment, Timeline, reach, resolution};
 
 use crate::event::Event;

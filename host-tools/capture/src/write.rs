@@ -22,6 +22,9 @@ use crate::{Capture, Moment, Timeline, Traced, write_whole};
 /// The exporter's arena. A quarter of it remembers some 70,000 pages of code.
 const ARENA: usize = 16 << 20;
 
+/// No switch record takes more bytes than this, even as a console line.
+const LONGEST_SWITCH: u64 = 96;
+
 /// How far a symbol of unknown size is taken to reach, and how far any is.
 const LABEL_REACH: u64 = 4096;
 const SYMBOL_REACH: u64 = 1 << 20;
@@ -55,11 +58,9 @@ impl Capture<'_> {
         let mut exporter = Exporter::init(&mut arena, &mut source).expect("the arena is large");
         for (done, traced) in self.streams.iter().enumerate() {
             let left = (self.streams.len() - done) as u64;
-            // A trace must not be there without its switches: it would run the wrong code.
             let (before, share) = (writer.written(), writer.room() / left);
-            let switched = write_switches(traced, &mut writer.records(share));
-            unless_full(switched)?;
-            let share = switched.map_or(0, |()| share - (writer.written() - before));
+            write_switches(traced, share / 2, writer)?;
+            let share = share.saturating_sub(writer.written() - before);
             let mut trace = traced.trace.borrowed();
             if trace.iter().any(|(_, bytes)| bytes == Err(Fault::NotCaptured)) {
                 writer.mark_limited();
@@ -80,10 +81,19 @@ impl Capture<'_> {
     }
 }
 
-fn write_switches(traced: &Traced<'_>, records: &mut Records<'_>) -> Result<(), Error> {
-    let stream = traced.stream.id;
-    (traced.switches.iter())
-        .try_for_each(|it| records.write(&Switch { stream, time: it.time, thread: it.thread }))
+/// Writes the newest switches that `allowance` is sure to hold. Before them no thread is known.
+fn write_switches(
+    traced: &Traced<'_>,
+    allowance: u64,
+    writer: &mut Writer<FromStd<impl Write>>,
+) -> Result<(), Error> {
+    let left_out = (traced.switches.len() as u64).saturating_sub(allowance / LONGEST_SWITCH);
+    if left_out > 0 {
+        writer.mark_limited();
+    }
+    traced.switches[left_out as usize..].iter().try_for_each(|switch| {
+        writer.write(&Switch { stream: traced.stream.id, time: switch.time, thread: switch.thread })
+    })
 }
 
 fn unless_full(result: Result<(), Error>) -> Result<(), Error> {

@@ -92,6 +92,9 @@ impl<F: FnMut(&mut dyn Printer, &mut Output, &Block, Detail<'_>)> Sink for Print
     }
 
     fn event(&mut self, event: &Event) -> ControlFlow<()> {
+        if self.varies {
+            self.printer.enter_event(self.origin.and_then(|origin| origin.pid()), event.time);
+        }
         self.printer.event(self.out, event);
         self.out.spill()
     }

@@ -86,21 +86,6 @@ impl<'a> Decoding<'a> {
         })
     }
 
-    /// Decodes `stream` just far enough for the [`verdict`](Self::verdict).
-    pub fn probe(&mut self, stream: &Stream) {
-        struct UntilProof;
-        impl Sink for UntilProof {
-            fn block(&mut self, block: &Block, _: Detail<'_>) -> ControlFlow<()> {
-                if block.inferred { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-            }
-
-            fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
-                ControlFlow::Continue(())
-            }
-        }
-        self.run(stream, &mut UntilProof);
-    }
-
     /// Succeeds if any instruction was proven, and otherwise gives the likeliest cause.
     pub fn verdict(self) -> Result {
         if self.outcome.proven {
@@ -114,6 +99,22 @@ impl<'a> Decoding<'a> {
         let cause = first_missing_code.map(Error::NoCode).or(first_gap.map(Error::OnlyGaps));
         Err(cause.unwrap_or(Error::NothingRan))
     }
+}
+
+struct UntilProof;
+
+impl Sink for UntilProof {
+    fn block(&mut self, block: &Block, _: Detail<'_>) -> ControlFlow<()> {
+        if block.inferred { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
+
+    fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+}
+
+impl Follower<'_> for UntilProof {
+    fn enter(&mut self, _: Origin<'_>) {}
 }
 
 fn new_arena(stream: &Stream) -> Box<[MaybeUninit<u8>]> {
@@ -145,10 +146,10 @@ pub fn dumped_code(recording: &Recording) -> Vec<Mapping> {
     code.used()
 }
 
-/// Succeeds if any stream proves an instruction, and otherwise gives the likeliest cause.
+/// Succeeds if any selected instruction is proven, and otherwise gives the likeliest cause.
 pub fn require_flow(recording: &Recording) -> Result {
     let mut decoding = Decoding::new(recording);
-    recording.streams.iter().for_each(|stream| decoding.probe(stream));
+    decoding.follow(Order::ByStream, &mut UntilProof);
     decoding.verdict()
 }
 

@@ -33,7 +33,7 @@ use crate::{Error, Result};
 /// The arguments that every command which reads a trace takes.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Input {
-    /// The raw trace, capture, console log, perf.data or memory dump, or - for standard input
+    /// The raw trace, capture, log, memory dump, perf.data or LLDB bundle, or - for standard input
     #[arg(value_name = "TRACE")]
     pub path: PathBuf,
     /// Which of a log's dumps or a memory dump's sessions, from 1 for the oldest [default: the newest]

@@ -22,6 +22,7 @@ pub struct Listing<'a> {
     recording: &'a Recording,
     sections: &'a [Section<'a>],
     pid: Option<u32>,
+    space: AddressSpace,
     code: Code<'a>,
     /// The times for which `code` is right.
     valid: Range<u64>,
@@ -39,6 +40,7 @@ impl<'a> Listing<'a> {
             recording,
             sections,
             pid: None,
+            space: AddressSpace::default(),
             code: recording.image.code(sections, None),
             valid: 0..0,
             formatter: None,
@@ -48,6 +50,11 @@ impl<'a> Listing<'a> {
     /// Turns to the code and the symbols of a block of the process `pid`.
     pub fn enter(&mut self, pid: Option<u32>, detail: &Detail<'_>) {
         self.turn_to(pid, detail.space, detail.time);
+    }
+
+    /// Turns to the process `pid` at the TSC `time`, and stays in the address space.
+    pub fn turn_in_place(&mut self, pid: Option<u32>, time: Option<u64>) {
+        self.turn_to(pid, &{ self.space }, time);
     }
 
     /// Turns to the code and the symbols of `space` in the process `pid` at the TSC `time`.
@@ -63,7 +70,7 @@ impl<'a> Listing<'a> {
             }
         }
         self.setting = self.settings.of((pid, self.code.canonical(space), self.code.epoch()));
-        self.symbols = self.symbols.at(pid, space, time);
+        (self.symbols, self.space) = (self.symbols.at(pid, space, time), *space);
     }
 
     /// The byte of code at `address`.

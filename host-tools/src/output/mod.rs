@@ -59,6 +59,9 @@ pub trait Printer {
     /// What follows is from this block of the process `pid`, for code and symbols that depend on it.
     fn enter(&mut self, _pid: Option<u32>, _detail: &Detail<'_>) {}
 
+    /// The same for an event at the TSC `time`, in the address space of the last block.
+    fn enter_event(&mut self, _pid: Option<u32>, _time: Option<u64>) {}
+
     /// Shows each instruction of a block.
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>);
 

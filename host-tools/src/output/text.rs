@@ -144,6 +144,10 @@ impl Printer for Text<'_> {
         self.listing.enter(pid, detail);
     }
 
+    fn enter_event(&mut self, pid: Option<u32>, time: Option<u64>) {
+        self.listing.turn_in_place(pid, time);
+    }
+
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {
         self.name_thread(out);
         let (space, time) = (detail.space, detail.time);

@@ -164,7 +164,10 @@ impl Steps<'_> {
         }
         let segmented = block.mode != Mode::Bits64 && self.config.segment.base != 0;
         let mask = u64::MAX >> (64 - block.mode.bits());
-        let meanings = self.meanings.entry((*space, block.mode, code.epoch())).or_default();
+        let meanings = self
+            .meanings
+            .entry((space.in_process(code.running()), block.mode, code.epoch()))
+            .or_default();
         let mut instructions = detail.instructions.peekable();
         while let Some(at) = instructions.next() {
             let known = meanings.entry(at.ip).or_insert_with(|| {

@@ -14,3 +14,4 @@ mod record;
 mod sample;
 mod streams;
 mod support;
+mod threads;

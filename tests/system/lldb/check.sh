@@ -32,3 +32,17 @@ for run in per-thread 'per-cpu --cpus 2'; do
     done
     echo "${flags[0]}: $(cat "$name.truth"/* | wc -l) instructions of 5 threads in 3 processes agree"
 done
+
+# A kernel bundle has one file of code for all CPUs. The smallest program stands in for a kernel.
+name=$WORK/kernel
+"$PTRAIL" record --backend software --cpus 1 --truth "$name.truth" -o "$name.ptrail" -- "$WORK/child2" 2>/dev/null
+"$PTRAIL" export "$name.ptrail" --to lldb -o "$name.process" 2>/dev/null
+jq '.kernel = (.processes[0].modules[0] | {file, loadAddress}) | del(.processes)' \
+    "$name.process/trace.json" >"$name.process/kernel.json"
+"$PTRAIL" export "$name.process/kernel.json" --to lldb -o "$name.bundle" 2>/dev/null
+jq -e .kernel "$name.bundle/trace.json" >/dev/null || fail "the export is no kernel bundle"
+lldb_addresses "$name.bundle" "$name.lldb"
+cat "$name.lldb"/* | cmp - "$name.truth" || fail "LLDB differs on the kernel bundle"
+"$PTRAIL" insns "$name.bundle" --format addr 2>/dev/null | cmp - "$name.truth" ||
+    fail "ptrail differs on the kernel bundle"
+echo "kernel: $(wc -l <"$name.truth") instructions agree"

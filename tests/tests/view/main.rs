@@ -7,4 +7,5 @@ mod machine;
 mod patches;
 mod report;
 mod tail;
+mod threads;
 mod timeline;

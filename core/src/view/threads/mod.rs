@@ -1,7 +1,9 @@
 //! Which thread ran: a processor's flow, split by the operating system's record of its switches.
 
+mod anticipate;
 mod executions;
 
+pub use anticipate::anticipate;
 pub use executions::{Execution, Executions, Passage};
 
 use crate::event::{Event, Kind};
@@ -73,14 +75,15 @@ impl<'a> Threads<'a> {
     pub fn new(switches: &'a [Switch], switch_address: Option<u64>) -> Self {
         let mut threads =
             Self { switches, made: 0, thread: None, due: 0, switch_address, watch: Watch::Off };
-        threads.seek(0);
+        // What has no time is nobody's, unless there is only one thread that it can be.
+        threads.make(usize::from(matches!(switches, [Switch { time: 0, .. }])));
         threads
     }
 
     /// Whose `block` is, which ran at `time`.
     #[inline]
     pub fn block(&mut self, block: &Block, time: Option<u64>) -> Option<Thread> {
-        let time = time.unwrap_or(0);
+        let Some(time) = time else { return self.thread };
         if time >= self.due {
             self.reach(time);
         }

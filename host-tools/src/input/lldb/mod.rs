@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use description::{Big, Cpu, Description, Extra, KERNEL_ADDRESS, Process};
 use ptrail::capture::Scope;
 use ptrail::cpu::{Model, WallClock};
+use ptrail::event;
 use ptrail::flow::Config;
-use ptrail::view::{Executions, Switch, Thread};
+use ptrail::view::{Executions, Switch, Thread, anticipate};
 
 use super::Files;
 use super::modules::ModuleFile;
@@ -114,11 +115,13 @@ impl Reader<'_> {
         }
         let executions = Executions::new(passages.into_iter());
         self.executions += executions.clone().count();
-        stream.switches = executions.switches().collect();
+        let mut switches: Vec<_> = executions.switches().collect();
         if self.recording.switch_address.is_some() {
-            hand_over(&mut stream.switches);
+            hand_over(&mut switches);
+        } else if stream.config.events.clock.tsc_denominator == 0 {
+            anticipate(&mut switches, event::Decoder::new(stream.trace(), &stream.config.events));
         }
-        self.recording.streams.push(stream);
+        self.recording.streams.push(Stream { switches, ..stream });
         Ok(())
     }
 

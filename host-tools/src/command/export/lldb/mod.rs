@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use modules::Modules;
+use ptrail::buffer::Format;
 use ptrail::cpu::{Model, WallClock};
 use ptrail::packet::{self, Packet};
 use ptrail::view::Thread;
@@ -78,6 +79,9 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
     }
     if folder.exists() && !fs::read_dir(folder).is_ok_and(|mut files| files.next().is_none()) {
         return Err(Error::file(folder, "a bundle needs a new or empty folder"));
+    }
+    if recording.streams.iter().any(|stream| stream.format != Format::Pt) {
+        return Err(Error::Usage("LLDB reads only Intel PT, and this is BTS".into()));
     }
     let layout = Layout::of(recording);
     let has_several = |stream: &Stream| stream.threads().any(|it| it != thread_of(stream));
