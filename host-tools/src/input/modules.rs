@@ -48,7 +48,7 @@ impl ModuleFile {
             let skipped = address.wrapping_sub(segment.address.wrapping_add(shift));
             if address < end && skipped < size {
                 let bytes =
-                    segment.bytes.slice(skipped as usize..(skipped + end - address) as usize);
+                    segment.bytes.slice(skipped as usize..(skipped + (end - address)) as usize);
                 recording.image.mapped.map(MappedFile { scope, from, until, address, bytes });
             }
         }

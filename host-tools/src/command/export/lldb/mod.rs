@@ -219,9 +219,7 @@ fn joined(streams: &[&Stream]) -> Bytes {
         let Some(start) = packets().find(|at| at.packet == Ok(Packet::Psb)) else { continue };
         let last =
             (number + 1 < pieces.len()).then(|| packets().filter(|at| at.packet.is_ok()).last());
-        let end = last
-            .flatten()
-            .map_or(piece.len(), |last| last.offset as usize + usize::from(last.size));
+        let end = last.flatten().map_or(piece.len(), |last| last.offset as usize + last.size);
         if !file.is_empty() {
             file.extend(BREAK);
         }
