@@ -31,6 +31,13 @@ impl Budget {
         self.0 = self.0.saturating_sub(units);
     }
 
+    /// As many of `bytes` as hold each `window` that begins within the budget.
+    #[inline(always)]
+    pub(crate) fn share_of(self, bytes: &[u8], window: usize) -> &[u8] {
+        let allowed = self.0.saturating_add(window as u64 - 1);
+        bytes.get(..allowed.try_into().unwrap_or(usize::MAX)).unwrap_or(bytes)
+    }
+
     /// Runs a budgeted call to its answer, however long that takes.
     #[inline]
     pub fn finish<T>(mut call: impl FnMut(&mut Self) -> Poll<T>) -> T {

@@ -76,6 +76,8 @@ pub struct Capture {
     pub sections: Vec<Mapping>,
     /// The clock, if there are timing packets.
     pub clock: Option<Clock>,
+    /// Whether returns were compressed.
+    pub return_compression: bool,
     /// How many instructions ran.
     pub instructions: u64,
     /// The digest of their addresses, one a line in hex.

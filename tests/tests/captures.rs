@@ -56,3 +56,25 @@ fn the_smallest_arena_gives_the_same() {
     const { assert!(MIN_ARENA <= 4096) };
     ["mruby", "unzip", "icelake", "cc1"].iter().for_each(|name| check(name, MIN_ARENA));
 }
+
+#[test]
+fn the_fast_paths_give_what_single_steps_give() {
+    let Some(root) = corpus::root() else { return };
+    for name in ["mruby", "unzip"] {
+        let capture = Capture::load(&root, name);
+        let (sections, trace) =
+            (capture.code_sections(), &capture.trace[..capture.trace.len().min(100_000)]);
+        let mut arena = Box::new_uninit_slice(1 << 20);
+        let mut decoder =
+            Decoder::init(&mut arena, &Config::DEFAULT, trace, Sections::new(&sections)).unwrap();
+        // With nothing cached, there is no fast path.
+        let stepped: Vec<_> =
+            std::iter::from_fn(|| decoder.next().inspect(|_| decoder.flush())).collect();
+        decoder.rewind();
+        assert!(decoder.by_ref().eq(stepped.iter().copied()), "{name}, pulled");
+        decoder.rewind();
+        let mut pushed = vec![];
+        decoder.for_each(|item| pushed.push(item));
+        assert!(pushed == stepped, "{name}, pushed");
+    }
+}

@@ -100,6 +100,19 @@ impl Clock {
     #[inline]
     pub fn update(&mut self, packet: &Packet) -> Reading {
         match *packet {
+            Packet::Cbr(ratio) => self.core_ratio(ratio),
+            Packet::Psb => self.psb(),
+            Packet::PsbEnd => self.end_psb(),
+            Packet::Ovf => self.overflow(),
+            _ => return self.read(packet),
+        }
+        Reading::Normal
+    }
+
+    /// Takes a packet that tells the time.
+    #[inline]
+    pub(super) fn read(&mut self, packet: &Packet) -> Reading {
+        match *packet {
             Packet::Tsc(tsc) => return self.tsc(tsc),
             Packet::Tma { crystal, fast_counter } => return self.tma(crystal, fast_counter),
             Packet::Mtc(_) if self.is_surprised_by_mtc() => {
@@ -109,10 +122,6 @@ impl Clock {
             }
             Packet::Mtc(mtc) => self.mtc(mtc),
             Packet::Cyc(cycles) => self.cycles(cycles),
-            Packet::Cbr(ratio) => self.core_ratio(ratio),
-            Packet::Psb => self.psb(),
-            Packet::PsbEnd => self.end_psb(),
-            Packet::Ovf => self.overflow(),
             _ => {}
         }
         Reading::Normal
@@ -158,10 +167,15 @@ impl Clock {
     pub(crate) fn cycles(&mut self, mut cycles: u64) {
         self.calibration.cycles = self.calibration.cycles.wrapping_add(cycles);
         if self.uncounted != 0 {
-            let counted = self.calibration.cycles_in(core::mem::take(&mut self.uncounted));
-            cycles = cycles.saturating_sub(counted);
+            cycles = self.less_uncounted(cycles);
         }
         self.estimate = self.estimate.saturating_add(self.calibration.ticks(cycles));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn less_uncounted(&mut self, cycles: u64) -> u64 {
+        cycles.saturating_sub(self.calibration.cycles_in(core::mem::take(&mut self.uncounted)))
     }
 
     fn tsc(&mut self, low_56: u64) -> Reading {

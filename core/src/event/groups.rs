@@ -202,7 +202,8 @@ impl Machine {
         self.queue.amend(|event| {
             if event.place != Place::Here && event.ip.is_none() {
                 event.ip = ip;
-                event.place = if ip.is_some() { event.place } else { Place::Here };
+                event.place =
+                    core::hint::select_unpredictable(ip.is_some(), event.place, Place::Here);
             }
         });
     }

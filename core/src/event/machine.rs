@@ -94,7 +94,8 @@ impl Machine {
     #[inline(never)]
     pub fn reset(&mut self, config: &Config) {
         self.queue.clear();
-        (self.config, self.clock) = (*config, Clock::new(config));
+        self.config = *config;
+        self.clock = Clock::new(config);
         self.forget();
     }
 
@@ -112,7 +113,11 @@ impl Machine {
         self.queue.is_empty() && self.wait == Wait::Nothing && self.stated.mode.is_none()
     }
 
-    pub(super) fn is_on(&self) -> bool {
+    pub fn is_off(&self) -> bool {
+        self.tracing == Tracing::Off
+    }
+
+    pub fn is_on(&self) -> bool {
         self.tracing == Tracing::On
     }
 
@@ -149,7 +154,7 @@ impl Machine {
 
     #[inline(never)]
     fn keep_time(&mut self, packet: &Packet) -> Result<(), Refusal> {
-        match self.clock.update(packet) {
+        match self.clock.read(packet) {
             Reading::Normal => {}
             Reading::SteppedBack(from) => self.hold(Kind::ClockStep { from }, None, Place::Here),
             Reading::NoParameters => self.hold(Kind::ClockUnknown, None, Place::Here),

@@ -42,6 +42,12 @@ impl Queue {
         self.at(CAPACITY - 1)
     }
 
+    /// The place of that event, to pass another through an empty queue at no cost.
+    #[inline]
+    pub(super) const fn popped_mut(&mut self) -> &mut Event {
+        self.at_mut(CAPACITY - 1)
+    }
+
     #[inline]
     pub const fn ready(&self) -> usize {
         self.ready

@@ -1,11 +1,12 @@
 //! The packet reader and the state machine, joined.
 
+use core::ops::Range;
 use core::task::Poll;
 
-use super::Config;
-use super::machine::{Machine, Wait};
+use super::machine::{Machine, Tracing, Wait};
+use super::{Config, Event, Kind, Place};
 use crate::buffer::Trace;
-use crate::packet::{Halt, Miss, Reader, SyncTo};
+use crate::packet::{Halt, Miss, Packet, Reader, SyncTo, ip_of, leading_pads};
 
 /// How many packets one step reads while waiting for an event.
 const PACKETS_PER_STEP: usize = 16;
@@ -32,7 +33,7 @@ impl Stream {
     /// crowded.
     #[inline(never)]
     pub fn read_past(&mut self, count: usize, segment: &[u8]) -> Result<(), Halt> {
-        let mut packets = 0;
+        let (mut packets, mut packet) = (0, Packet::Pad);
         while self.machine.queue.ready() <= count {
             let (queue, in_psb) = (&self.machine.queue, self.machine.wait == Wait::PsbEnd);
             // A doubt is given up as late as can be, and a look ahead well before that.
@@ -45,8 +46,8 @@ impl Stream {
                 self.machine.relieve();
                 continue;
             }
-            match self.reader.next(segment, true) {
-                Ok((packet, size)) => {
+            match self.reader.next(segment, true, &mut packet) {
+                Ok(size) => {
                     if self.machine.feed(self.reader.offset() - size as u64, &packet) {
                         self.reader.lose_step();
                     }
@@ -60,6 +61,39 @@ impl Stream {
             }
         }
         Ok(())
+    }
+
+    /// The address in the first packet at hand after any padding, if that is of this `kind`, and
+    /// how many bytes on it begins and ends.
+    #[inline(never)]
+    pub fn peek(&self, kind: u8, segment: &[u8]) -> Option<(Option<u64>, Range<usize>)> {
+        let bytes = self.reader.packets_at_hand(segment).first_chunk::<32>()?;
+        let pads = leading_pads(bytes);
+        let (ip, size) = ip_of(kind, bytes.get(pads..)?.first_chunk()?)?;
+        Some((ip.expand(self.machine.last_ip), pads..pads + size))
+    }
+
+    /// Takes a TIP.PGD or TIP.PGE that was peeked at while all was idle. Its event counts as popped.
+    #[inline(always)]
+    pub fn switch(&mut self, kind: Kind, ip: Option<u64>, packet: Range<usize>) -> &Event {
+        let (tracing, place) = match kind {
+            Kind::Disabled => (Tracing::Off, Place::After),
+            _ => (Tracing::On, Place::Here),
+        };
+        let (machine, offset) = (&mut self.machine, self.reader.offset() + packet.start as u64);
+        self.reader.consume(packet.end);
+        (machine.tracing, machine.last_ip) = (tracing, ip.unwrap_or(machine.last_ip));
+        let event = machine.queue.popped_mut();
+        *event = Event { kind, ip, place, status: false, offset, time: machine.clock.time() };
+        event
+    }
+
+    /// Moves past `bytes` of flow packets while all is idle, to the state that they leave.
+    #[inline]
+    pub const fn leap(&mut self, bytes: usize, last_ip: u64, on: bool) {
+        self.reader.consume(bytes);
+        (self.machine.last_ip, self.machine.tracing) =
+            (last_ip, if on { Tracing::On } else { Tracing::Off });
     }
 
     /// One step towards a PSB, at which all starts afresh.

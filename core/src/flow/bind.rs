@@ -169,7 +169,7 @@ impl Engine {
                     return None;
                 }
                 pushes |= instruction.pushes();
-                if event.place == Place::After && self.causes(&instruction, event) {
+                if self.causes(&instruction) {
                     break (instruction, true);
                 }
             }
@@ -186,10 +186,12 @@ impl Engine {
         Some(Step::Block)
     }
 
-    /// Whether `instruction`, which needs no trace, is the one that caused `event`.
-    #[inline(always)]
-    fn causes(&self, instruction: &Instruction, event: &Event) -> bool {
+    /// Whether `instruction`, which needs no trace, is the one that caused the first event.
+    #[inline(never)]
+    fn causes(&self, instruction: &Instruction) -> bool {
+        let event = self.event();
         match (&event.kind, instruction.class) {
+            _ if event.place != Place::After => false,
             (Kind::Disabled, Class::Jump | Class::Call) => match event.ip {
                 Some(_) => event.ip == instruction.target,
                 None => self.has(Errata::SKL014) && self.leaves_filter(instruction.successor()),
@@ -204,13 +206,13 @@ impl Engine {
     }
 
     /// SKL014 leaves out the target of a direct branch out of the filter.
-    #[cold]
+    #[inline]
     fn leaves_filter(&self, target: u64) -> bool {
         !self.config.filters.traces(target)
     }
 
     /// Notes how tracing went off, to know it when it comes back.
-    #[inline]
+    #[inline(never)]
     pub(super) fn switch_off(&mut self, class: Class, end: u64) {
         use Class::{Call, FarCall, IndirectCall, Interrupt, MovCr3};
         let comes_back = matches!(class, Call | IndirectCall | FarCall | Interrupt | MovCr3);

@@ -35,7 +35,11 @@ impl Engine {
         };
         match self.stream.machine.queue.at(index).kind {
             Kind::Tip if node.class != Class::Conditional => self.indirect(node, index),
-            Kind::Disabled if self.walk.outcomes.is_empty() => self.leave(node, index),
+            Kind::Disabled if self.walk.outcomes.is_empty() => {
+                self.leave(node, self.stream.machine.queue.at(index).ip);
+                self.walk.due = index + 1;
+                Step::Block
+            }
             _ if index == 0 && self.fup_names_next_instruction(node) => {
                 self.stream.machine.queue.at_mut(0).ip = Some(node.last_ip());
                 Step::Nothing
@@ -137,12 +141,10 @@ impl Engine {
         Step::Block
     }
 
-    /// The event at `index` is the TIP.PGD that takes the place of the branch's packet.
-    fn leave(&mut self, node: &Node, index: usize) -> Step {
-        let to = self.stream.machine.queue.at(index).ip;
-        // It takes a walk to find, and the commonest ways out have no use for it.
-        let has_end = !matches!(node.class, Class::IndirectJump | Class::Return);
-        let end = if has_end { self.cache.last_of(node).end() } else { 0 };
+    /// Runs `node` through a branch whose packet is a TIP.PGD `to` an address.
+    #[inline(never)]
+    pub(super) fn leave(&mut self, node: &Node, to: Option<u64>) {
+        let end = self.cache.last_of(node).end();
         self.returns.push(node.return_to);
         // A return to untraced code belongs to a call that was not traced either.
         if node.class == Class::Return
@@ -153,8 +155,6 @@ impl Engine {
         }
         self.run(node, to, node.class != Class::Conditional || to != Some(end));
         self.switch_off(node.class, end);
-        self.walk.due = index + 1;
-        Step::Block
     }
 
     /// The branch ran, but the trace breaks off before its TIP, after `index` other events.

@@ -12,10 +12,13 @@ use crate::x86::{self, Class};
 const MOST_INSTRUCTIONS: u8 = 64;
 const MOST_JUMPS: u8 = 4;
 pub(super) const MOST_STEP_BYTES: usize =
-    MOST_INSTRUCTIONS as usize + (MOST_JUMPS as usize + 1) * LONGEST_STEP;
+    1 + MOST_INSTRUCTIONS as usize + (MOST_JUMPS as usize + 1) * LONGEST_STEP;
 
 /// The most silent nodes in a row that the sprint runs through, which bounds its work per packet.
 const LONGEST_CHAIN: usize = 4;
+
+/// How far a node's last instruction may be from its first, with room for a run of them.
+const REACH: u64 = (1 << 31) - (1 << 10);
 
 const PAGE: u64 = 4096;
 
@@ -80,11 +83,17 @@ impl Window {
 
 impl Engine {
     /// Looks up the node at the position, without reading any code.
-    #[inline(never)]
+    #[inline]
     pub(super) fn look_up(&mut self, code: &dyn Code) {
         if self.walk.context == 0 {
             self.enter_context(code);
         }
+        self.find();
+    }
+
+    /// The same in a context that has its name.
+    #[inline(never)]
+    pub(super) fn find(&mut self) {
         self.walk.node = self.cache.find(self.walk.ip, self.walk.context);
         if self.walk.came_from.0 != NodeId::NONE {
             self.link();
@@ -146,28 +155,45 @@ impl Engine {
             self.flush();
         }
         let mut node = Node::unread(self.walk.ip, self.walk.context);
-        node.steps = self.cache.next_step();
-        let (mut ip, mut jumps) = (node.ip, 0);
+        node.steps = self.cache.begin_steps();
+        let (mut ip, mut jumps, mut has_call) = (node.ip, 0, false);
+        let (mode, segment) = (self.walk.mode, self.config.segment);
         self.window.clear();
-        while node.count < MOST_INSTRUCTIONS {
-            let instruction = match self.decode(code, ip) {
-                Ok(instruction) => instruction,
+        // The addresses of all instructions have to stay within reach of the first.
+        while ip.wrapping_sub(node.ip).wrapping_add(REACH) < 2 * REACH {
+            let address = ip.wrapping_add(segment.hidden_base(mode));
+            let (size, next) = self.read_plain(address, &mut node, ip);
+            let address = address.wrapping_add(size);
+            ip = ip.wrapping_add(size);
+            let decoded = match next {
+                _ if node.count == MOST_INSTRUCTIONS => break,
+                Ok(decoded) => Ok(decoded),
+                Err(x86::Error::Invalid) => Err(NoCode::Invalid),
+                Err(x86::Error::Truncated) => {
+                    match self.window.extend(code, &self.walk.space, address) {
+                        Ok(()) => continue,
+                        Err(missing) => Err(NoCode::Missing(missing)),
+                    }
+                }
+            };
+            let instruction = match decoded {
+                Ok(decoded) => located(&decoded, ip, segment.origin(mode, ip)),
                 Err(reason) if node.count == 0 => return Err(reason),
                 // The trace may leave before it gets that far.
                 Err(_) => break,
             };
-            let Ok(last) = i32::try_from(ip.wrapping_sub(node.ip) as i64) else { break };
             if instruction.pushes() {
-                if node.return_to != NodeId::NONE {
+                if core::mem::replace(&mut has_call, true) {
                     break;
                 }
-                node.return_to = self.cache.insert(instruction.end(), node.context);
+                // Without compressed returns the ring is of no use, and stays empty.
+                if self.config.return_compression {
+                    node.return_to = self.cache.insert(instruction.end(), node.context);
+                }
             }
-            self.cache.push_step(&instruction);
-            (node.count, node.last, node.class) = (node.count + 1, last, instruction.class);
+            self.cache.push_step(&mut node, &instruction);
             ip = instruction.successor();
             let goes_on = match instruction.class {
-                Class::Other => continue,
                 Class::Jump => !self.config.end_on_jump,
                 Class::Call => !self.config.end_on_call,
                 _ => false,
@@ -185,30 +211,37 @@ impl Engine {
         Ok(())
     }
 
-    /// The instruction at `ip`.
+    /// Adds to `node` the instructions in the window from `address` on that mean nothing to the trace.
+    /// Gives their size and what follows them.
     #[inline(always)]
-    fn decode(&mut self, code: &mut dyn Code, ip: u64) -> Result<Instruction, NoCode> {
-        let (mode, segment) = (self.walk.mode, self.config.segment);
-        let address = ip.wrapping_add(segment.hidden_base(mode));
-        loop {
-            let bytes = self.window.from(address);
-            if !bytes.is_empty() {
-                match x86::decode(bytes, mode) {
-                    Ok(decoded) => {
-                        let target = decoded.class.has_target().then(|| {
-                            let origin = segment.origin(mode, ip);
-                            let target = decoded.target(ip.wrapping_sub(origin));
-                            target.unwrap_or(0).wrapping_add(origin)
-                        });
-                        let (length, class) = (decoded.length, decoded.class);
-                        return Ok(Instruction { ip, length, class, target });
-                    }
-                    Err(x86::Error::Invalid) => return Err(NoCode::Invalid),
-                    Err(x86::Error::Truncated) => {}
-                }
+    fn read_plain(
+        &mut self,
+        address: u64,
+        node: &mut Node,
+        ip: u64,
+    ) -> (u64, Result<x86::Instruction, x86::Error>) {
+        let (bytes, mode) = (self.window.from(address), self.walk.mode);
+        let (mut rest, mut lengths) = (bytes, self.cache.lengths(MOST_INSTRUCTIONS - node.count));
+        let next = loop {
+            if rest.is_empty() {
+                break Err(x86::Error::Truncated);
             }
-            let extended = self.window.extend(code, &self.walk.space, address);
-            extended.map_err(NoCode::Missing)?;
-        }
+            match x86::decode(rest, mode) {
+                Ok(decoded) if decoded.class == Class::Other && lengths.push(decoded.length) => {
+                    rest = rest.get(decoded.length.into()..).unwrap_or_default();
+                }
+                next => break next,
+            }
+        };
+        let size = (bytes.len() - rest.len()) as u64;
+        lengths.finish(node, ip.wrapping_add(size));
+        (size, next)
     }
+}
+
+/// The instruction at `ip`, in a segment that begins at `origin`.
+#[inline(always)]
+fn located(decoded: &x86::Instruction, ip: u64, origin: u64) -> Instruction {
+    let target = decoded.target(ip.wrapping_sub(origin)).map(|target| target.wrapping_add(origin));
+    Instruction { ip, length: decoded.length, class: decoded.class, target }
 }

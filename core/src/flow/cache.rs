@@ -10,7 +10,6 @@
 
 use core::marker::PhantomData;
 use core::mem::{MaybeUninit, offset_of};
-use core::slice;
 
 use super::engine::Walk;
 use super::steps::LONGEST_STEP;
@@ -34,6 +33,20 @@ impl NodeId {
     pub const NONE: Self = Self(0);
     /// In the return ring, an entry that is kept as an address.
     pub const SPILLED: Self = Self(1);
+
+    /// An even number.
+    #[inline]
+    pub const fn bits(self) -> u32 {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// `bits` must be those of an id that is still good.
+    #[inline]
+    pub const unsafe fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
 
     #[inline]
     pub const fn is_node(self) -> bool {
@@ -123,6 +136,8 @@ pub(super) struct Cache {
     table_end: u32,
     steps_end: u32,
     nodes_start: u32,
+    /// Set whenever code is forgotten, for a view that relies on it to see and clear.
+    pub forgot_code: bool,
 }
 
 // SAFETY: the pointer stands for a `&mut` to a part of the arena.
@@ -146,6 +161,7 @@ impl Cache {
             table_end: most_slots * SLOT_SIZE,
             steps_end: 0,
             nodes_start: 0,
+            forgot_code: false,
         };
         cache.clear();
         cache
@@ -153,7 +169,7 @@ impl Cache {
 
     #[inline(never)]
     pub fn clear(&mut self) {
-        (self.steps_end, self.nodes_start) = (self.table_end, self.size);
+        (self.steps_end, self.nodes_start, self.forgot_code) = (self.table_end, self.size, true);
         self.clear_table();
     }
 
@@ -262,14 +278,18 @@ impl Cache {
         }
     }
 
-    /// The offset that the next step will get.
-    pub const fn next_step(&self) -> u32 {
+    /// Begins the steps of a node, and gives their offset. There must be room.
+    #[inline]
+    pub fn begin_steps(&mut self) -> u32 {
+        // SAFETY: the caller has seen to the room.
+        unsafe { self.base.add(self.steps_end as usize).write(0) };
+        self.steps_end += 1;
         self.steps_end
     }
 
-    /// Appends a step. There must be room for the longest.
-    #[inline]
-    pub fn push_step(&mut self, instruction: &Instruction) {
+    /// Appends a step to `node`, whose steps are the newest. There must be room for the longest.
+    #[inline(always)]
+    pub fn push_step(&mut self, node: &mut Node, instruction: &Instruction) {
         debug_assert!((self.nodes_start - self.steps_end) as usize >= LONGEST_STEP);
         // SAFETY: the caller has seen to the room.
         unsafe {
@@ -277,25 +297,49 @@ impl Cache {
             step.write(instruction.header());
             step.add(1).cast::<u64>().write_unaligned(instruction.target.unwrap_or(0).to_le());
         }
+        self.end_with(node, self.steps_end, instruction.ip, instruction.class);
+        node.count += 1;
         self.steps_end += if instruction.target.is_some() { LONGEST_STEP as u32 } else { 1 };
     }
 
-    /// The first `count` instructions of the steps at `offset`, which began at `ip`.
-    #[inline]
-    pub fn instructions(&self, offset: u32, ip: u64, count: u32) -> Instructions<'_> {
-        let start = offset.max(self.table_end).min(self.steps_end);
-        // SAFETY: `push_step` wrote all the bytes from `table_end` to `steps_end`.
-        let steps = unsafe {
-            slice::from_raw_parts(self.base.add(start as usize), (self.steps_end - start) as usize)
-        };
-        Instructions::new(steps, ip, count)
+    /// Makes the step at `offset` the last of `node`.
+    #[inline(always)]
+    fn end_with(&mut self, node: &mut Node, offset: u32, ip: u64, class: Class) {
+        // SAFETY: `begin_steps` took the byte before the node's steps.
+        unsafe { self.base.add(node.steps as usize - 1).write((offset - node.steps) as u8) };
+        (node.last, node.class) = (ip.wrapping_sub(node.ip) as i32, class);
     }
 
-    /// The last instruction of a node that has been read.
+    /// Begins to append at `most` so many steps of instructions that mean nothing to the trace.
+    /// There must be room.
+    #[inline(always)]
+    pub fn lengths(&mut self, most: u8) -> Lengths<'_> {
+        debug_assert!(self.nodes_start - self.steps_end >= most.into());
+        // SAFETY: the caller has seen to the room.
+        let next = unsafe { self.base.add(self.steps_end as usize) };
+        Lengths { cache: self, next, count: 0, most: most.into() }
+    }
+
+    /// The first `count` instructions of the node whose steps are at `offset` and began at `ip`.
+    /// Like an id, the offset is good until the cache is cleared.
+    #[inline(always)]
+    pub fn instructions(&self, offset: u32, ip: u64, count: u32) -> Instructions<'_> {
+        debug_assert!(count == 0 || (self.table_end..=self.steps_end - count).contains(&offset));
+        // SAFETY: `push_step` wrote that node's steps.
+        unsafe { Instructions::new(self.base.add(offset as usize), ip, count) }
+    }
+
+    /// The last instruction of a node, or one of no length if the node is unread.
     #[inline(never)]
     pub fn last_of(&self, node: &Node) -> Instruction {
-        let unread = Instruction { ip: node.ip, length: 0, class: Class::Other, target: None };
-        self.instructions_of(node).last().unwrap_or(unread)
+        if node.count == 0 {
+            return Instruction { ip: node.ip, length: 0, class: Class::Other, target: None };
+        }
+        // SAFETY: `push_step` wrote the last step, and where it is.
+        unsafe {
+            let skip = self.base.add(node.steps as usize - 1).read();
+            self.instructions(node.steps + u32::from(skip), node.last_ip(), 1).read()
+        }
     }
 
     #[inline]
@@ -304,5 +348,38 @@ impl Cache {
     }
 }
 
-/// Enough for a few nodes of the largest size, however the memory is aligned.
-pub(super) const SMALLEST: usize = 384;
+/// Steps that are nothing but a length, written in a loop that does little else.
+pub(super) struct Lengths<'a> {
+    cache: &'a mut Cache,
+    next: *mut u8,
+    count: usize,
+    most: usize,
+}
+
+impl Lengths<'_> {
+    /// Appends a step, and says whether it fitted.
+    #[inline(always)]
+    pub fn push(&mut self, length: u8) -> bool {
+        if self.count == self.most {
+            return false;
+        }
+        // SAFETY: there is room for `most`.
+        unsafe { self.next.add(self.count).write(length) };
+        self.count += 1;
+        true
+    }
+
+    /// Gives the steps to `node`. The last instruction ends at `end`.
+    #[inline(always)]
+    pub fn finish(self, node: &mut Node, end: u64) {
+        let Some(last) = self.count.checked_sub(1) else { return };
+        // SAFETY: `push` wrote it.
+        let ip = end.wrapping_sub(unsafe { self.next.add(last).read() }.into());
+        self.cache.end_with(node, self.cache.steps_end + last as u32, ip, Class::Other);
+        self.cache.steps_end += self.count as u32;
+        node.count += self.count as u8;
+    }
+}
+
+/// Enough for a node of the largest size, however the memory is aligned.
+pub(super) const SMALLEST: usize = 256;

@@ -133,10 +133,12 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
         }
         let engine = &mut *self.engine;
         while !budget.is_spent() {
-            if engine.can_sprint(&self.code)
-                && engine.sprint(self.trace.segment(), sink, budget).is_break()
-            {
-                return Progress::Paused;
+            if engine.can_sprint(&self.code) {
+                if engine.sprint(self.trace.segment(), sink, budget).is_break() {
+                    return Progress::Paused;
+                } else if budget.is_spent() {
+                    break;
+                }
             }
             budget.charge(Budget::STEP);
             let ended = match engine.read_events(self.trace.segment()) {

@@ -111,6 +111,14 @@ impl Walk {
         (self.ip, self.node, self.came_from.0) = (ip, NodeId::NONE, NodeId::NONE);
     }
 
+    /// Notes that an event has reported this time, so that it needs no tick.
+    #[inline]
+    pub const fn report(&mut self, time: Option<u64>) {
+        if let Some(time) = time {
+            self.next_tick = time.saturating_add(1);
+        }
+    }
+
     /// Notes that the trace has just fixed the position.
     #[inline]
     pub const fn anchor(&mut self) {
@@ -137,6 +145,7 @@ pub(super) struct Engine {
     contexts: Contexts,
     /// The context of the nodes in `returns`.
     returns_context: u16,
+
     pub delivered: Delivered,
     pub window: Window,
     /// The last gap, or the open one.
@@ -198,6 +207,8 @@ impl Engine {
     pub fn flush(&mut self) {
         self.returns.spill(self.cache.nodes());
         self.walk.jump(self.walk.ip);
+        // The last block's steps go too.
+        self.delivered.block.count = 0;
         self.cache.clear();
     }
 
@@ -207,12 +218,13 @@ impl Engine {
         // A node also depends on the instruction after its last, and its code may lie a base away.
         let reach =
             self.config.segment.hidden_base(Mode::Bits16).saturating_add(2 * MAX_LENGTH as u64);
-        let near = changed.start().saturating_sub(reach)..=*changed.end();
+        let first = changed.start().saturating_sub(reach);
+        let span = changed.end().saturating_sub(first);
         for id in self.cache.ids() {
             let node = self.cache.node(id);
-            let stale = self.cache.instructions_of(node).any(|instruction| {
-                near.contains(&instruction.ip) || near.contains(&instruction.successor())
-            });
+            let is_near = |ip: u64| ip.wrapping_sub(first) <= span;
+            let mut successors = self.cache.instructions_of(node).map(|it| it.successor());
+            let stale = is_near(node.ip) || successors.any(is_near);
             let node = self.cache.node_mut(id);
             if stale {
                 *node = Node::unread(node.ip, node.context);
@@ -222,6 +234,7 @@ impl Engine {
             }
         }
         self.walk.jump(self.walk.ip);
+        self.cache.forgot_code = true;
     }
 
     /// Takes changing code one change closer to the present time, and says whether it is there.

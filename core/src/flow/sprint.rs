@@ -19,6 +19,8 @@ use crate::x86::Class;
 enum Stop {
     /// A step has to take over.
     Stuck,
+    /// The next packet is not a frequent one.
+    Rare,
     /// The sink broke at this node, whose last instruction was taken or not.
     Paused(NodeId, bool),
 }
@@ -128,7 +130,7 @@ impl Runner<'_> {
         }
         let ip = self.nodes.get(self.id).ip;
         (self.walk.node, self.walk.ip, self.walk.outcomes) = (self.id, ip, self.outcomes);
-        self.walk.in_sprint = stop != Stop::Stuck;
+        self.walk.in_sprint = matches!(stop, Stop::Paused(..));
         let Stop::Paused(id, taken) = stop else { return ControlFlow::Continue(()) };
         let node = self.nodes.get(id);
         let (block, time) = (node.block(Some(ip), taken, self.walk), self.clock.time());
@@ -148,17 +150,21 @@ impl Engine {
         tick.min(self.walk.code_valid.end)
     }
 
-    /// Whether the flow is at a cached node with nothing pending but outcomes.
+    /// Whether nothing is pending but outcomes, and the flow is no guess.
+    #[inline(always)]
+    pub(super) fn is_settled(&self) -> bool {
+        let (walk, machine) = (&self.walk, &self.stream.machine);
+        machine.is_idle()
+            && !walk.guessing
+            && !walk.wants_event
+            && machine.clock.ticks() < self.deadline()
+    }
+
+    /// Whether the flow is settled at a cached node.
     #[inline(always)]
     pub(super) fn can_sprint(&mut self, code: &dyn Code) -> bool {
-        let machine = &self.stream.machine;
         self.walk.in_sprint = false;
-        if self.walk.state != State::On
-            || !machine.is_idle()
-            || self.walk.guessing
-            || self.walk.wants_event
-            || machine.clock.ticks() >= self.deadline()
-        {
+        if self.walk.state != State::On || !self.is_settled() {
             return false;
         }
         if self.walk.node == NodeId::NONE {
@@ -186,11 +192,23 @@ impl Engine {
         sink: &mut impl Sink,
         budget: &mut Budget,
     ) -> ControlFlow<()> {
+        while self.leg(segment, sink, budget)? == Stop::Rare
+            && self.detour(segment, sink, budget)?
+        {}
+        ControlFlow::Continue(())
+    }
+
+    /// The part of a sprint up to the next rare packet.
+    #[inline(always)]
+    fn leg(
+        &mut self,
+        segment: &[u8],
+        sink: &mut impl Sink,
+        budget: &mut Budget,
+    ) -> ControlFlow<(), Stop> {
         let deadline = self.deadline();
         let reader = &self.stream.reader;
-        let bytes = reader.packets_at_hand(segment);
-        let allowed = budget.0.saturating_add(size_of::<Window>() as u64);
-        let bytes = bytes.get(..allowed.try_into().unwrap_or(usize::MAX)).unwrap_or(bytes);
+        let bytes = budget.share_of(reader.packets_at_hand(segment), size_of::<Window>());
         let (mut runner, last_ip) = (runner!(self), &mut self.stream.machine.last_ip);
         let (mut rest, mut rest_at_outcomes) = (bytes, 0);
 
@@ -199,7 +217,7 @@ impl Engine {
                 break stop;
             }
             let Some(window) = rest.first_chunk() else { break Stop::Stuck };
-            let Some((packet, size)) = reader.parser.frequent(window) else { break Stop::Stuck };
+            let Some((packet, size)) = reader.parser.frequent(window) else { break Stop::Rare };
             let after = |size: usize| rest.get(size..).unwrap_or_default();
             match packet {
                 Frequent::Tnt(_) if !runner.outcomes.is_empty() => break Stop::Stuck,
@@ -244,6 +262,6 @@ impl Engine {
         let (flow, used) = (runner.finish(stop, &mut self.delivered), bytes.len() - rest.len());
         self.stream.reader.consume(used);
         budget.charge(used as u64);
-        flow
+        flow.map_continue(|()| stop)
     }
 }

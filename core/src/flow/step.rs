@@ -76,14 +76,7 @@ impl Engine {
             Kind::Enabled { resumed } => {
                 let ip = event.ip.unwrap_or(0);
                 *resumed = walk.resume_ip == Some(ip);
-                // Then the return that pops this entry ran untraced.
-                if walk.filtered
-                    && !walk.interrupted
-                    && self.returns.peek(self.cache.nodes()) == Some(ip)
-                {
-                    self.returns.pop();
-                }
-                self.start(ip);
+                self.switch_on(ip);
             }
             Kind::AsyncBranch { to: Some(to) } => {
                 let to = *to;
@@ -111,9 +104,7 @@ impl Engine {
     #[inline]
     pub(super) fn take_event(&mut self) {
         let queue = &mut self.stream.machine.queue;
-        if let Some(time) = queue.at(0).time {
-            self.walk.next_tick = time.saturating_add(1);
-        }
+        self.walk.report(queue.at(0).time);
         queue.pop();
     }
 
@@ -133,6 +124,19 @@ impl Engine {
         }
         walk.space.vmcs = walk.vmcs.filter(|_| walk.space.non_root);
         self.leave_context();
+    }
+
+    /// Follows the flow from the address of a TIP.PGE.
+    #[inline(never)]
+    pub(super) fn switch_on(&mut self, ip: u64) {
+        // Then the return that pops this entry ran untraced.
+        if self.walk.filtered
+            && !self.walk.interrupted
+            && self.returns.peek(self.cache.nodes()) == Some(ip)
+        {
+            self.returns.pop();
+        }
+        self.start(ip);
     }
 
     /// Follows the flow from an address that is certain.

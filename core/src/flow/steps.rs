@@ -1,6 +1,9 @@
 //! The instructions of a node, as the cache records them.
 //!
-//! Each takes one byte, with its class above its length. A direct branch adds its target.
+//! Each takes one byte, with its class above its length. A direct branch adds its target. The byte
+//! before the first says where the last begins.
+
+use core::marker::PhantomData;
 
 use crate::x86::Class;
 
@@ -49,19 +52,32 @@ impl Instruction {
 }
 
 /// The instructions of a block, in the order in which they ran.
+///
+/// `for_each` and `fold` are faster than a `for` loop.
 #[derive(Clone, Debug)]
 pub struct Instructions<'a> {
-    steps: &'a [u8],
+    /// The next of `left` whole steps. Checking each read would take longer than the rest of the work.
+    step: *const u8,
     ip: u64,
     left: u32,
+    cache: PhantomData<&'a [u8]>,
 }
 
-impl<'a> Instructions<'a> {
-    pub(super) const NONE: Self = Self::new(&[], 0, 0);
+// SAFETY: the pointer stands for a shared borrow of bytes.
+unsafe impl Send for Instructions<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Instructions<'_> {}
 
-    #[inline]
-    pub(super) const fn new(steps: &'a [u8], ip: u64, count: u32) -> Self {
-        Self { steps, ip, left: count }
+impl Instructions<'_> {
+    // SAFETY: there are no steps.
+    pub(crate) const NONE: Self = unsafe { Self::new(core::ptr::null(), 0, 0) };
+
+    /// # Safety
+    ///
+    /// `count` whole steps must begin at `step`, and stay for as long as they are borrowed.
+    #[inline(always)]
+    pub(super) const unsafe fn new(step: *const u8, ip: u64, count: u32) -> Self {
+        Self { step, ip, left: count, cache: PhantomData }
     }
 
     /// Whether all have been read.
@@ -76,31 +92,41 @@ impl<'a> Instructions<'a> {
         self.left = self.left.min(count);
     }
 
-    /// How far along they are, without the borrow.
-    #[inline]
-    pub(crate) const fn bookmark(&self) -> Bookmark {
-        Bookmark { unread: self.steps.len(), ip: self.ip, left: self.left }
+    /// The same, without the borrow of the decoder.
+    ///
+    /// # Safety
+    ///
+    /// They must not be read once the decoder has run again, been flushed or gone.
+    #[inline(always)]
+    pub(crate) const unsafe fn detach<'b>(self) -> Instructions<'b> {
+        // SAFETY: the steps stay until then.
+        unsafe { Instructions::new(self.step, self.ip, self.left) }
     }
 
-    /// Skips to where a copy of them was bookmarked.
-    #[inline]
-    pub(crate) fn resume(self, mark: Bookmark) -> Self {
-        let steps = self.steps.get(self.steps.len().wrapping_sub(mark.unread)..);
-        Self::new(steps.unwrap_or_default(), mark.ip, mark.left)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Bookmark {
-    unread: usize,
-    ip: u64,
-    left: u32,
-}
-
-impl Bookmark {
-    #[inline]
-    pub(crate) const fn is_at_end(&self) -> bool {
-        self.left == 0
+    /// Reads a step, which is not counted off.
+    ///
+    /// # Safety
+    ///
+    /// There must be one.
+    #[inline(always)]
+    pub(super) const unsafe fn read(&mut self) -> Instruction {
+        // SAFETY: a whole step has its header, and a target if the header says so.
+        unsafe {
+            let (header, ip) = (self.step.read(), self.ip);
+            self.step = self.step.add(1);
+            if header >> 4 == Class::Other as u8 {
+                self.ip = ip.wrapping_add(header as u64);
+                return Instruction { ip, length: header, class: Class::Other, target: None };
+            }
+            let (length, class) = (header & 0xf, Class::from_nibble(header >> 4));
+            self.ip = ip.wrapping_add(length as u64);
+            if !class.has_target() {
+                return Instruction { ip, length, class, target: None };
+            }
+            self.ip = u64::from_le_bytes(self.step.cast::<[u8; 8]>().read());
+            self.step = self.step.add(8);
+            Instruction { ip, length, class, target: Some(self.ip) }
+        }
     }
 }
 
@@ -110,19 +136,27 @@ impl Iterator for Instructions<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<Instruction> {
         self.left = self.left.checked_sub(1)?;
-        let (step, mut rest) = self.steps.split_first()?;
-        let class = Class::from_nibble(step >> 4);
-        let mut instruction = Instruction { ip: self.ip, length: step & 0xf, class, target: None };
-        if (Class::Jump as u8..=Class::Conditional as u8).contains(&(step >> 4)) {
-            let target;
-            (target, rest) = rest.split_first_chunk()?;
-            instruction.target = Some(u64::from_le_bytes(*target));
+        // SAFETY: one was left.
+        Some(unsafe { self.read() })
+    }
+
+    /// The last instruction is nearly always a branch and the others nearly never. With the last one
+    /// outside the loop, only the loop's end is hard to predict.
+    #[inline(always)]
+    fn fold<B, F: FnMut(B, Instruction) -> B>(mut self, mut value: B, mut step: F) -> B {
+        if self.is_empty() {
+            return value;
         }
-        (self.steps, self.ip) = (rest, instruction.successor());
-        Some(instruction)
+        // SAFETY: this reads the `left` steps.
+        unsafe {
+            for _ in 1..self.left {
+                value = step(value, self.read());
+            }
+            step(value, self.read())
+        }
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (0, Some(self.left as usize))
+        (self.left as usize, Some(self.left as usize))
     }
 }

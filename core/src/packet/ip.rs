@@ -91,10 +91,11 @@ impl Ip {
     /// The address, given the `last` one that a packet carried since the PSB, or zero.
     #[inline]
     pub const fn expand(self, last: u64) -> Option<u64> {
-        match self.form {
-            IpForm::Suppressed => None,
-            IpForm::Extended48 => Some(((self.payload << 16) as i64 >> 16) as u64),
-            form => Some(last & !form.mask() | self.payload),
-        }
+        // Forms alternate at random, so they are told apart without a branch.
+        let extended = matches!(self.form, IpForm::Extended48);
+        let shift = 16 * extended as u32;
+        let kept = !self.form.mask() & (extended as u64).wrapping_sub(1);
+        let address = last & kept | ((self.payload << shift) as i64 >> shift) as u64;
+        if matches!(self.form, IpForm::Suppressed) { None } else { Some(address) }
     }
 }

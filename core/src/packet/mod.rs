@@ -8,6 +8,7 @@ mod ip;
 mod kinds;
 mod parse;
 mod reader;
+mod skim;
 mod sync;
 mod tnt;
 
@@ -17,8 +18,9 @@ pub use error::Error;
 pub use ip::{Ip, IpForm};
 pub use kinds::{ItemSize, Mwait, Packet, PowerEntry, PowerExit, Trigger};
 pub use parse::Parser;
-pub(crate) use parse::{Frequent, Window, leading_pads};
+pub(crate) use parse::{Frequent, TIP_PGD, TIP_PGE, Window, ip_of, leading_pads};
 
 pub(crate) use reader::{Halt, Miss, Reader};
+pub(crate) use skim::{FlowPackets, flow_packets};
 pub use sync::SyncTo;
 pub use tnt::Tnt;

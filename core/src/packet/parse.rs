@@ -39,6 +39,20 @@ pub(crate) enum Frequent {
     Mtc(u8),
 }
 
+impl Frequent {
+    #[inline(always)]
+    const fn packet(self, size: usize) -> Packet {
+        match self {
+            Self::Pad => Packet::Pad,
+            Self::Tnt(tnt) if size == 1 => Packet::Tnt(tnt),
+            Self::Tnt(tnt) => Packet::LongTnt(tnt),
+            Self::Tip(ip) => Packet::Tip(ip),
+            Self::Cyc(cycles) => Packet::Cyc(cycles),
+            Self::Mtc(crystal) => Packet::Mtc(crystal),
+        }
+    }
+}
+
 /// What can be wrong with the bytes of one packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Malformed {
@@ -67,17 +81,25 @@ impl From<Malformed> for Error {
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Parser {
-    errata: Errata,
+    pub(super) errata: Errata,
     /// Whether a PEBS block is open, inside which some TNT headers mean BIP.
     in_block: bool,
     short_items: bool,
 }
 
+/// The low five bits of the headers of the packets that carry an address.
+pub(crate) const TIP_PGD: u8 = 0x01;
+const TIP: u8 = 0x0d;
+pub(crate) const TIP_PGE: u8 = 0x11;
+const FUP: u8 = 0x1d;
+
 /// Eight bytes from `at`, which is at most 8.
 #[inline(always)]
-fn word(window: &Window, at: usize) -> u64 {
-    let bytes = window.get(at..).and_then(<[u8]>::first_chunk);
-    bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes))
+const fn word(window: &Window, at: usize) -> u64 {
+    match window.split_at_checked(at) {
+        Some((_, rest)) if let Some(bytes) = rest.first_chunk() => u64::from_le_bytes(*bytes),
+        _ => 0,
+    }
 }
 
 /// How many PAD packets `bytes` begin with, counting up to 16.
@@ -95,9 +117,30 @@ const fn bit(byte: u8, index: u32) -> bool {
 }
 
 #[inline(always)]
-fn ip(window: &Window) -> Option<(Ip, usize)> {
-    let form = IpForm::from_header(window[0])?;
+const fn ip(window: &Window) -> Option<(Ip, usize)> {
+    let Some(form) = IpForm::from_header(window[0]) else { return None };
     Some((Ip::new(form, word(window, 1)), 1 + form.size()))
+}
+
+/// The payload and the size of the packet in `window`, if it is of this `kind`.
+#[inline(always)]
+pub(crate) const fn ip_of(kind: u8, window: &Window) -> Option<(Ip, usize)> {
+    if window[0] & 0x1f == kind { ip(window) } else { None }
+}
+
+/// The size of a packet, or what is wrong with it and the bytes that it took to find that out.
+type Parsed = (usize, Option<Malformed>);
+
+/// Each kind of packet is stored where it is found. Returned by value, they would all be packed into
+/// the same registers and unpacked again, which takes longer than the parsing.
+#[inline(always)]
+const fn found(place: &mut Packet, packet: Packet, size: usize) -> Parsed {
+    *place = packet;
+    (size, None)
+}
+
+const fn bad_payload(size: usize) -> Parsed {
+    (size, Some(Malformed::Payload))
 }
 
 const fn item_size(short: bool) -> ItemSize {
@@ -105,7 +148,7 @@ const fn item_size(short: bool) -> ItemSize {
 }
 
 #[inline(always)]
-fn item(window: &Window, at: usize, size: ItemSize) -> u64 {
+const fn item(window: &Window, at: usize, size: ItemSize) -> u64 {
     low_bits(word(window, at), 8 * size as u32)
 }
 
@@ -116,33 +159,53 @@ impl Parser {
     }
 
     /// The packet at the start of `bytes`, and its size.
+    #[inline]
     pub fn parse(&mut self, bytes: &[u8]) -> Result<(Packet, usize), Error> {
-        let mut window = [0; 16];
-        let available = crate::copy_prefix(&mut window, bytes);
-        Ok(self.parse_window(&window, available)?)
+        let (mut padded, mut packet) = ([0; 16], Packet::Pad);
+        let window = match bytes.first_chunk() {
+            Some(window) if let Some(parsed) = self.frequent_packet(window) => return Ok(parsed),
+            Some(window) => window,
+            None => {
+                crate::copy_prefix(&mut padded, bytes);
+                &padded
+            }
+        };
+        let size = self.parse_window(window, bytes.len(), &mut packet)?;
+        Ok((packet, size))
     }
 
-    /// The packet in `window`, of which only the `available` bytes are real and the rest are zero.
+    /// Stores the packet in `window` and gives its size. Only the `available` bytes are real, and
+    /// any others are zero.
     #[inline(always)]
     pub(super) fn parse_window(
         &mut self,
         window: &Window,
         available: usize,
-    ) -> Result<(Packet, usize), Malformed> {
-        let (packet, size) = self.any(window);
+        packet: &mut Packet,
+    ) -> Result<usize, Malformed> {
+        let (size, malformed) = self.any(window, packet);
         // Whether SKD007 struck shows only in the byte after the would-be CYC.
         if size > available || available == 2 && self.is_cut_cyc([window[0], window[1], 0xf3]) {
             return Err(Malformed::Truncated);
         }
-        let packet = packet?;
-        match packet {
+        if let Some(malformed) = malformed {
+            return Err(malformed);
+        }
+        match *packet {
             Packet::Bbp { size, .. } => {
                 (self.in_block, self.short_items) = (true, size == ItemSize::Four)
             }
             _ if self.in_block && !packet.fits_in_block() => self.in_block = false,
             _ => {}
         }
-        Ok((packet, size))
+        Ok(size)
+    }
+
+    /// The packet in `window` and its size, if it is a frequent one outside any PEBS block.
+    #[inline(always)]
+    pub(super) fn frequent_packet(&self, window: &Window) -> Option<(Packet, usize)> {
+        let (frequent, size) = self.frequent(window).filter(|_| !self.in_block)?;
+        Some((frequent.packet(size), size))
     }
 
     #[inline(always)]
@@ -156,16 +219,17 @@ impl Parser {
 
     /// The packet in `window` if it is a frequent one and no PEBS block is open.
     #[inline(always)]
-    pub(crate) fn frequent(&self, window: &Window) -> Option<(Frequent, usize)> {
+    pub(crate) const fn frequent(&self, window: &Window) -> Option<(Frequent, usize)> {
         let [header, second, third, ..] = *window;
         if header & 1 == 0 {
             if header > 2 {
                 Some((Frequent::Tnt(Tnt::from_short(header)), 1))
             } else if header == 0 {
                 Some((Frequent::Pad, 1))
+            } else if second == 0xa3 && word(window, 0) >> 17 != 0 {
+                Some((Frequent::Tnt(Tnt::from_payload(word(window, 0) >> 16)), 8))
             } else {
-                let tnt = Tnt::from_payload(word(window, 0) >> 16);
-                (second == 0xa3 && !tnt.is_empty()).then_some((Frequent::Tnt(tnt), 8))
+                None
             }
         } else if header & 2 != 0 {
             // One and two bytes are about equally common, so the length takes no branch.
@@ -173,102 +237,102 @@ impl Parser {
             if more & second != 0 || self.is_cut_cyc([header, second, third]) {
                 return None;
             }
-            let high = u64::from(second >> 1) * u64::from(more);
-            Some((Frequent::Cyc(high << 5 | u64::from(header >> 3)), 1 + usize::from(more)))
-        } else if header & 0x1f == 0x0d {
-            ip(window).map(|(ip, size)| (Frequent::Tip(ip), size))
+            let high = (second >> 1) as u64 * more as u64;
+            Some((Frequent::Cyc(high << 5 | (header >> 3) as u64), 1 + more as usize))
+        } else if let Some((ip, size)) = ip_of(TIP, window) {
+            Some((Frequent::Tip(ip), size))
+        } else if header == 0x59 {
+            Some((Frequent::Mtc(second), 2))
         } else {
-            (header == 0x59).then_some((Frequent::Mtc(second), 2))
+            None
         }
     }
 
     /// SKD007: an OVF has overwritten all but the first byte of a CYC.
     #[inline(always)]
-    fn is_cut_cyc(&self, [header, second, third]: [u8; 3]) -> bool {
-        u32::from_le_bytes([header & 7, second, third, 0]) == 0xf3_02_07
-            && self.errata.contains(Errata::SKD007)
+    const fn is_cut_cyc(&self, [header, second, third]: [u8; 3]) -> bool {
+        self.errata.contains(Errata::SKD007)
+            && u32::from_le_bytes([header & 7, second, third, 0]) == 0xf3_02_07
     }
 
-    /// The packet in `window` and its size, or an error and the bytes it took to find that out.
-    #[inline(always)]
-    fn any(&self, window: &Window) -> (Result<Packet, Malformed>, usize) {
+    /// Stores the packet in `window`.
+    #[inline(never)]
+    pub(super) const fn any(&self, window: &Window, place: &mut Packet) -> Parsed {
         let [header, second, third, ..] = *window;
         if self.in_block && header & 7 == 4 {
             let size = item_size(self.short_items);
             let packet = Packet::Bip { id: header >> 3, value: item(window, 1, size), size };
-            return (Ok(packet), 1 + size as usize);
+            return found(place, packet, 1 + size as usize);
+        }
+        if let kind @ (TIP_PGD | TIP | TIP_PGE | FUP) = header & 0x1f {
+            let Some((ip, size)) = ip(window) else { return bad_payload(1) };
+            let packet = match kind {
+                TIP_PGD => Packet::TipPgd(ip),
+                TIP => Packet::Tip(ip),
+                TIP_PGE => Packet::TipPge(ip),
+                _ => Packet::Fup(ip),
+            };
+            return found(place, packet, size);
         }
         if let Some((frequent, size)) = self.frequent(window) {
-            let packet = match frequent {
-                Frequent::Pad => Packet::Pad,
-                Frequent::Tnt(tnt) if size == 1 => Packet::Tnt(tnt),
-                Frequent::Tnt(tnt) => Packet::LongTnt(tnt),
-                Frequent::Tip(ip) => Packet::Tip(ip),
-                Frequent::Cyc(cycles) => Packet::Cyc(cycles),
-                Frequent::Mtc(crystal) => Packet::Mtc(crystal),
-            };
-            return (Ok(packet), size);
-        }
-        if let kind @ (0x01 | 0x0d | 0x11 | 0x1d) = header & 0x1f {
-            return match ip(window) {
-                Some((ip, size)) if kind == 0x01 => (Ok(Packet::TipPgd(ip)), size),
-                Some((ip, size)) if kind == 0x11 => (Ok(Packet::TipPge(ip)), size),
-                Some((ip, size)) => (Ok(Packet::Fup(ip)), size),
-                None => (Err(Malformed::Payload), 1),
-            };
+            return found(place, frequent.packet(size), size);
         }
         match header {
-            0x02 => self.extended(window),
-            0x19 => (Ok(Packet::Tsc(word(window, 0) >> 8)), 8),
-            0x99 => (mode(second), 2),
+            0x02 => self.extended(window, place),
+            0x19 => found(place, Packet::Tsc(word(window, 0) >> 8), 8),
+            0x99 => mode(second, place),
             0xd9 => {
-                let instructions = bit(second, 6).then_some(word(window, 3) as u16);
+                let (instructions, size) =
+                    if bit(second, 6) { (Some(word(window, 3) as u16), 5) } else { (None, 3) };
                 let trigger = Trigger { bits: third, instructions, multiple: bit(second, 5) };
-                let size = if instructions.is_some() { 5 } else { 3 };
-                (Ok(Packet::Trig { trigger, has_ip: bit(second, 7) }), size)
+                found(place, Packet::Trig { trigger, has_ip: bit(second, 7) }, size)
             }
-            _ if self.is_cut_cyc([header, second, third]) => (Ok(Packet::Ovf), 3),
+            _ if self.is_cut_cyc([header, second, third]) => found(place, Packet::Ovf, 3),
             _ if header & 3 == 3 => match long_cyc(window) {
-                (cycles, size @ ..=LONGEST_CYC) => (Ok(Packet::Cyc(cycles)), size),
-                _ => (Err(Malformed::Payload), LONGEST_CYC),
+                (cycles, size @ ..=LONGEST_CYC) => found(place, Packet::Cyc(cycles), size),
+                _ => bad_payload(LONGEST_CYC),
             },
-            _ => (Err(Malformed::Opcode), 1),
+            _ => (1, Some(Malformed::Opcode)),
         }
     }
 
     #[inline(always)]
-    fn extended(&self, window: &Window) -> (Result<Packet, Malformed>, usize) {
+    const fn extended(&self, window: &Window, place: &mut Packet) -> Parsed {
         let [_, opcode, third, fourth, ..] = *window;
         let payload = word(window, 2);
         let has_ip = bit(opcode, 7);
-        let (packet, size) = match key(opcode) {
-            PSB if word(window, 0) == PSB_WORD && word(window, 8) == PSB_WORD => (Packet::Psb, 16),
-            PSB => return (Err(Malformed::Payload), 16),
-            PSBEND => (Packet::PsbEnd, 2),
-            PIP => {
-                (Packet::Pip { cr3: low_bits(payload, 48) >> 1 << 5, non_root: bit(third, 0) }, 8)
+        match key(opcode) {
+            PSB if word(window, 0) == PSB_WORD && word(window, 8) == PSB_WORD => {
+                found(place, Packet::Psb, 16)
             }
-
-            CBR => (Packet::Cbr(third), 4),
-            TMA => return self.tma(payload),
+            PSB => bad_payload(16),
+            PSBEND => found(place, Packet::PsbEnd, 2),
+            PIP => {
+                let cr3 = low_bits(payload, 48) >> 1 << 5;
+                found(place, Packet::Pip { cr3, non_root: bit(third, 0) }, 8)
+            }
+            CBR => found(place, Packet::Cbr(third), 4),
+            TMA => self.tma(payload, place),
             // A long TNT gets here only if it has no outcomes.
-            LONG_TNT => return (Err(Malformed::Payload), 8),
-            OVF => (Packet::Ovf, 2),
-            TRACE_STOP => (Packet::TraceStop, 2),
-            MNT if third == 0x88 => (Packet::Mnt(word(window, 3)), 11),
-            MNT => return (Err(Malformed::Opcode), 3),
+            LONG_TNT => bad_payload(8),
+            OVF => found(place, Packet::Ovf, 2),
+            TRACE_STOP => found(place, Packet::TraceStop, 2),
+            MNT if third == 0x88 => found(place, Packet::Mnt(word(window, 3)), 11),
+            MNT => (3, Some(Malformed::Opcode)),
             PTW_4 | PTW_8 | PTW_4_IP | PTW_8_IP => {
                 let size = item_size(!bit(opcode, 5));
-                (Packet::Ptw { payload: item(window, 2, size), size, has_ip }, 2 + size as usize)
+                let packet = Packet::Ptw { payload: item(window, 2, size), size, has_ip };
+                found(place, packet, 2 + size as usize)
             }
-            EXSTOP | EXSTOP_IP => (Packet::ExStop { has_ip }, 2),
+            EXSTOP | EXSTOP_IP => found(place, Packet::ExStop { has_ip }, 2),
             MWAIT => {
                 let mwait = Mwait { hints: payload as u32, extensions: (payload >> 32) as u32 };
-                (Packet::Mwait(mwait), 10)
+                found(place, Packet::Mwait(mwait), 10)
             }
             PWRE => {
                 let (state, sub_state) = (fourth >> 4, fourth & 0xf);
-                (Packet::Pwre(PowerEntry { state, sub_state, by_hardware: bit(third, 7) }), 4)
+                let entry = PowerEntry { state, sub_state, by_hardware: bit(third, 7) };
+                found(place, Packet::Pwre(entry), 4)
             }
             PWRX => {
                 let exit = PowerExit {
@@ -278,53 +342,57 @@ impl Parser {
                     by_store: bit(fourth, 2),
                     by_hardware: bit(fourth, 3),
                 };
-                (Packet::Pwrx(exit), 7)
+                found(place, Packet::Pwrx(exit), 7)
             }
             BBP => {
                 let size = item_size(bit(third, 7));
-                (Packet::Bbp { kind: third & 0x1f, size }, 3)
+                found(place, Packet::Bbp { kind: third & 0x1f, size }, 3)
             }
-            BEP | BEP_IP => (Packet::Bep { has_ip }, 2),
-            CFE => (Packet::Cfe { kind: third & 0x1f, vector: fourth, has_ip: bit(third, 7) }, 4),
-            EVD => (Packet::Evd { kind: third & 0x3f, value: word(window, 3) }, 11),
-            _ if opcode == 0xc8 => (Packet::Vmcs(low_bits(payload, 40) << 12), 7),
-            _ => return (Err(Malformed::Opcode), 2),
-        };
-        (Ok(packet), size)
+            BEP | BEP_IP => found(place, Packet::Bep { has_ip }, 2),
+            CFE => {
+                let (kind, has_ip) = (third & 0x1f, bit(third, 7));
+                found(place, Packet::Cfe { kind, vector: fourth, has_ip }, 4)
+            }
+            EVD => found(place, Packet::Evd { kind: third & 0x3f, value: word(window, 3) }, 11),
+            _ if opcode == 0xc8 => found(place, Packet::Vmcs(low_bits(payload, 40) << 12), 7),
+            _ => (2, Some(Malformed::Opcode)),
+        }
     }
 
     #[inline(always)]
-    fn tma(&self, payload: u64) -> (Result<Packet, Malformed>, usize) {
+    const fn tma(&self, payload: u64, place: &mut Packet) -> Parsed {
         const RESERVED: u64 = 0xfe_00_ff_00_00;
         if payload & RESERVED == 0 {
             let fast_counter = (payload >> 24) as u16;
-            (Ok(Packet::Tma { crystal: payload as u16, fast_counter }), 7)
+            found(place, Packet::Tma { crystal: payload as u16, fast_counter }, 7)
         } else if self.errata.contains(Errata::SKZ84) {
-            (Ok(Packet::CorruptTma), 8)
+            found(place, Packet::CorruptTma, 8)
         } else {
-            (Err(Malformed::Payload), 7)
+            bad_payload(7)
         }
     }
 }
 
 #[inline(always)]
-fn mode(payload: u8) -> Result<Packet, Malformed> {
-    let [first, second, third] = [0, 1, 2].map(|index| bit(payload, index));
+const fn mode(payload: u8, place: &mut Packet) -> Parsed {
+    let (first, second, third) = (bit(payload, 0), bit(payload, 1), bit(payload, 2));
     match payload >> 5 {
-        0 => Ok(Packet::ModeExec { long: first, default_32: second, interrupts: third }),
-        1 => Ok(Packet::ModeTsx { inside: first, aborted: second }),
-        _ => Err(Malformed::Payload),
+        0 => {
+            found(place, Packet::ModeExec { long: first, default_32: second, interrupts: third }, 2)
+        }
+        1 => found(place, Packet::ModeTsx { inside: first, aborted: second }, 2),
+        _ => bad_payload(2),
     }
 }
 
 /// The cycles and the size, which is over [`LONGEST_CYC`] if the packet does not end in time.
 #[inline(never)]
-fn long_cyc(window: &Window) -> (u64, usize) {
-    let (mut cycles, mut size) = (u64::from(window[0] >> 3), 1);
+const fn long_cyc(window: &Window) -> (u64, usize) {
+    let (mut cycles, mut size) = ((window[0] >> 3) as u64, 1);
     let mut rest = u128::from_le_bytes(*window);
     loop {
         rest >>= 8;
-        cycles |= u64::from(rest as u8 >> 1).wrapping_shl(7 * size - 2);
+        cycles |= ((rest as u8 >> 1) as u64).wrapping_shl(7 * size - 2);
         size += 1;
         if rest & 1 == 0 {
             return (cycles, size as usize);

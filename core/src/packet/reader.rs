@@ -105,10 +105,15 @@ impl Reader {
         self.cursor.advance(bytes);
     }
 
-    /// The next packet and its size. With `skip_pads`, a run of PAD packets may be left out, or
-    /// come as one.
+    /// Stores the next packet and gives its size. With `skip_pads`, a run of PAD packets may be left
+    /// out, or come as one.
     #[inline(always)]
-    pub fn next(&mut self, segment: &[u8], skip_pads: bool) -> Result<(Packet, usize), Miss> {
+    pub fn next(
+        &mut self,
+        segment: &[u8],
+        skip_pads: bool,
+        packet: &mut Packet,
+    ) -> Result<usize, Miss> {
         if self.state != State::InStep {
             return Err(self.find_step(segment));
         }
@@ -123,14 +128,14 @@ impl Reader {
             None if self.cursor.stall.is_some() => self.cursor.padded(),
             None => return Err(Miss::Halt(Halt::Busy)),
         };
-        let parsed = self.parser.parse_window(window, bytes.len());
+        let parsed = self.parser.parse_window(window, bytes.len(), packet);
         self.cursor.advance(pads);
-        let (packet, size) = parsed.map_err(|malformed| self.reject(malformed))?;
+        let size = parsed.map_err(|malformed| self.reject(malformed))?;
         if matches!(packet, Packet::Psb) {
             self.search_floor = self.offset() + 1;
         }
         self.cursor.advance(size);
-        Ok((packet, size))
+        Ok(size)
     }
 
     /// Gives up on the packets before the next PSB.

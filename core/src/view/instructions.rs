@@ -1,10 +1,8 @@
 //! Every instruction.
 
-use core::iter::from_fn;
-
 use super::Entry;
 use crate::buffer::Trace;
-use crate::flow::{self, Block, Bookmark, Decoder, Instruction, Item};
+use crate::flow::{self, Block, Decoder, Instruction, Item};
 use crate::image::Code;
 
 /// An instruction, and the block that it ran in.
@@ -34,14 +32,14 @@ impl Executed {
 #[derive(Debug)]
 pub struct Instructions<'d, 'a, T, C> {
     decoder: &'d mut Decoder<'a, T, C>,
-    /// The place in the decoder's last block.
-    mark: Bookmark,
+    /// What is left of the decoder's last block.
+    rest: flow::Instructions<'d>,
 }
 
 impl<'d, 'a, T: Trace, C: Code> Instructions<'d, 'a, T, C> {
     /// The instructions from the decoder's next block on.
     pub fn new(decoder: &'d mut Decoder<'a, T, C>) -> Self {
-        Self { decoder, mark: Bookmark::default() }
+        Self { decoder, rest: flow::Instructions::NONE }
     }
 
     /// The decoder, for the time and the address space of the last instruction.
@@ -55,31 +53,31 @@ impl<T: Trace, C: Code> Iterator for Instructions<'_, '_, T, C> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Entry<Executed>> {
-        let mut rest = if self.mark.is_at_end() {
-            match self.decoder.next()? {
-                Item::Block(_) => self.decoder.detail().instructions,
+        if self.rest.is_empty() {
+            self.rest = match self.decoder.next()? {
+                // SAFETY: the decoder is borrowed, and runs only when these have been read.
+                Item::Block(_) => unsafe { self.decoder.detail().instructions.detach() },
                 Item::Event(event) => return Some(Entry::Event(event)),
                 Item::Gap(gap) => return Some(Entry::Gap(gap)),
-            }
-        } else {
-            self.decoder.detail().instructions.resume(self.mark)
-        };
-        let ran = Executed::next_of(self.decoder.block(), &mut rest);
-        self.mark = rest.bookmark();
-        ran.map(Entry::Flow)
+            };
+        }
+        Executed::next_of(self.decoder.block(), &mut self.rest).map(Entry::Flow)
     }
 
     #[inline]
     fn fold<B, F: FnMut(B, Entry<Executed>) -> B>(self, start: B, mut step: F) -> B {
-        let mut with = |value, item, mut rest: flow::Instructions<'_>| match item {
-            Item::Block(block) => from_fn(|| Executed::next_of(&block, &mut rest))
-                .map(Entry::Flow)
-                .fold(value, &mut step),
+        let mut with = |value, item, rest: flow::Instructions<'_>| match item {
+            Item::Block(block) => {
+                let mut left = rest.size_hint().0;
+                rest.fold(value, |value, instruction| {
+                    left -= 1;
+                    step(value, Entry::Flow(Executed { instruction, block, ends_block: left == 0 }))
+                })
+            }
             Item::Event(event) => step(value, Entry::Event(event)),
             Item::Gap(gap) => step(value, Entry::Gap(gap)),
         };
-        let unread = self.decoder.detail().instructions.resume(self.mark);
-        let start = with(start, Item::Block(*self.decoder.block()), unread);
+        let start = with(start, Item::Block(*self.decoder.block()), self.rest);
         self.decoder.fold_items(start, with)
     }
 }

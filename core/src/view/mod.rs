@@ -4,6 +4,7 @@
 
 mod branches;
 mod calls;
+mod coverage;
 mod guests;
 mod instructions;
 mod narrator;
@@ -18,6 +19,7 @@ mod timeline;
 
 pub use branches::{Branch, Branches};
 pub use calls::{Calls, Change, Entrance, Frame, Stack, Step};
+pub use coverage::{Bitmap, Counters, Coverage, Edge, EdgeTable};
 pub use guests::Guest;
 pub use instructions::{Executed, Instructions};
 pub use record::{Record, Site, Unit, What};

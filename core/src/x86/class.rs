@@ -42,15 +42,10 @@ pub enum Class {
 impl Class {
     /// The class whose value is in the low four bits.
     #[inline]
-    #[allow(clippy::indexing_slicing, reason = "four bits index sixteen entries")]
     pub const fn from_nibble(bits: u8) -> Self {
-        #[rustfmt::skip]
-        const ALL: [Class; 16] = {
-            use Class::*;
-            [Other, MovCr3, Vmptrld, Ptwrite, Jump, Call, Conditional, Return, IndirectJump,
-             IndirectCall, FarJump, FarCall, Interrupt, FarReturn, VmEntry, Undefined]
-        };
-        ALL[bits as usize & 0xf]
+        const { assert!(Self::Undefined as u8 == 0xf) };
+        // SAFETY: the classes are numbered from zero, and there are sixteen.
+        unsafe { core::mem::transmute(bits & 0xf) }
     }
 
     /// Whether the instruction can go anywhere but to the next one.

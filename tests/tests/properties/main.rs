@@ -2,6 +2,7 @@
 
 mod bts;
 mod cache;
+mod coverage;
 mod damage;
 mod flow;
 mod harness;

@@ -117,3 +117,25 @@ fn a_parsed_trace_encodes_to_the_same_bytes() {
         assert_same(&bytes[bytes.len() - (trace.len() - first)..], &trace[first..], "bytes");
     }
 }
+
+#[test]
+fn counting_and_folding_agree_with_reading_one_by_one() {
+    for seed in seeds(400) {
+        let rng = &mut Rng::with_seed(seed);
+        let mut trace = encoded(Packet::Psb);
+        for _ in 0..500 {
+            match rng.u8(..50) {
+                0 => trace.extend(encoded(Packet::Psb)),
+                1 => trace.extend([rng.u8(..) | 7, 0x02, 0xf3]),
+                2 => trace.push(rng.u8(..)),
+                _ => trace.extend(encoded(any_packet(rng))),
+            }
+        }
+        let errata = if rng.bool() { Errata::all() } else { Errata::empty() };
+        let decoder = || ptrail::packet::Decoder::new(&trace[..], errata);
+        let (mut one_by_one, mut folded) = (decoder(), vec![]);
+        let read: Vec<_> = std::iter::from_fn(|| one_by_one.next()).collect();
+        decoder().for_each(|at| folded.push(at));
+        assert_eq!((decoder().count(), folded), (read.len(), read), "seed {seed}");
+    }
+}

@@ -33,11 +33,9 @@ impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {
         let detail = self.decoder.detail();
         (self.calls.time, self.calls.stack.space, self.calls.mode) =
             (detail.time, *detail.space, block.mode);
-        let mut mark = detail.instructions.bookmark();
-        loop {
-            let mut rest = self.decoder.detail().instructions.resume(mark);
-            let Some(instruction) = rest.next() else { break };
-            mark = rest.bookmark();
+        // SAFETY: the decoder is only asked for code until the block has been followed.
+        let mut rest = unsafe { detail.instructions.detach() };
+        while let Some(instruction) = rest.next() {
             match rest.is_empty() {
                 true if block.taken => self.branch(&instruction, block.next),
                 false if instruction.class.is_branch() => {
