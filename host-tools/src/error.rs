@@ -25,7 +25,9 @@ pub enum Error {
     #[error("cannot write the output: {0}")]
     Output(io::Error),
     /// No stream has a point at which decoding can begin.
-    #[error("nothing was decoded: the input has no PSB packet, so it is no Intel PT or too short")]
+    #[error(
+        "nothing was decoded: the input has no PSB packet, so it is no Intel PT or too short; raw BTS needs --bts"
+    )]
     NoPsb,
     /// A BTS trace is empty, or all padding.
     #[error("nothing was decoded: the input has no BTS record")]

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
 /*
- * ptrail: Intel Processor Trace for kernels, hypervisors and firmware. See docs/embedding-c.md.
+ * ptrail: Intel Processor Trace and BTS for kernels, hypervisors and firmware. See docs/embedding-c.md.
  * This file is generated: PTRAIL_UPDATE=1 cargo test -p ptrail-ffi
  *
  * What holds for every function:
@@ -130,6 +130,14 @@ enum ptrail_status
      * The header was overwritten, or has another version.
      */
     PTRAIL_STATUS_DAMAGED = -18,
+    /**
+     * The processor has no BTS.
+     */
+    PTRAIL_STATUS_NO_BTS = -19,
+    /**
+     * The debug store has another owner.
+     */
+    PTRAIL_STATUS_BTS_IN_USE = -20,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -352,6 +360,64 @@ typedef uint32_t ptrail_cause;
 #endif // __cplusplus
 
 /**
+ * The size of BTS records, and the mode of their code.
+ */
+enum ptrail_bts_layout
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint8_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * Records of 24 bytes, and 64-bit code.
+     */
+    PTRAIL_BTS_LAYOUT_WIDE,
+    /**
+     * Records of 12 bytes, and 32-bit code.
+     */
+    PTRAIL_BTS_LAYOUT_NARROW,
+    /**
+     * Records of 24 bytes. The code below 4 GiB is 32-bit, and any other is 64-bit.
+     */
+    PTRAIL_BTS_LAYOUT_COMPAT,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum ptrail_bts_layout ptrail_bts_layout;
+#else
+typedef uint8_t ptrail_bts_layout;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * The privilege levels that BTS records.
+ */
+enum ptrail_bts_levels
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint8_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * All of them.
+     */
+    PTRAIL_BTS_LEVELS_ALL,
+    /**
+     * Level 0.
+     */
+    PTRAIL_BTS_LEVELS_KERNEL,
+    /**
+     * Those above 0.
+     */
+    PTRAIL_BTS_LEVELS_USER,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum ptrail_bts_levels ptrail_bts_levels;
+#else
+typedef uint8_t ptrail_bts_levels;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
  * What led to a capture.
  */
 enum ptrail_trigger
@@ -459,37 +525,6 @@ struct ptrail_export;
 struct ptrail_tail;
 
 /**
- * Another way to the registers, for paravirtual guests and for tests. Where a function takes null
- * in its place, or a member is null, the real instruction runs, which needs privilege level 0.
- */
-struct ptrail_registers {
-    /**
-     * `CPUID`. It fills `out` with EAX, EBX, ECX and EDX.
-     */
-    void (*cpuid)(void *context, uint32_t leaf, uint32_t subleaf, uint32_t *out);
-    /**
-     * `RDMSR`.
-     */
-    uint64_t (*read_msr)(void *context, uint32_t msr);
-    /**
-     * `WRMSR`.
-     */
-    void (*write_msr)(void *context, uint32_t msr, uint64_t value);
-    /**
-     * Reads CR3.
-     */
-    uint64_t (*cr3)(void *context);
-    /**
-     * Reads CR4.
-     */
-    uint64_t (*cr4)(void *context);
-    /**
-     * For the callbacks.
-     */
-    void *context;
-};
-
-/**
  * CPUID leaves 0x14 and 0x15. The default is a processor without PT.
  */
 struct ptrail_capabilities {
@@ -556,6 +591,256 @@ struct ptrail_model {
      * The stepping. No erratum depends on it.
      */
     uint8_t stepping;
+};
+
+/**
+ * All that a decoder needs besides memory. The registers are reliable only if they were read
+ * after `TraceEn` was cleared.
+ */
+struct ptrail_state {
+    /**
+     * `RTIT_CTL`, as it was before the stop.
+     */
+    uint64_t control;
+    /**
+     * `RTIT_STATUS`.
+     */
+    uint64_t status;
+    /**
+     * `RTIT_OUTPUT_BASE`.
+     */
+    uint64_t output_base;
+    /**
+     * `RTIT_OUTPUT_MASK_PTRS`.
+     */
+    uint64_t output_mask_ptrs;
+    /**
+     * `RTIT_CR3_MATCH`.
+     */
+    uint64_t cr3_match;
+    /**
+     * `RTIT_ADDRn_A` and `RTIT_ADDRn_B`.
+     */
+    uint64_t address_ranges[4][2];
+    /**
+     * The ToPA table at whose first entry output began, or zero if unknown. No register keeps
+     * it, and a chain that ends in STOP has no link back to it.
+     */
+    uint64_t first_table;
+    /**
+     * `MSR_PLATFORM_INFO`.
+     */
+    uint64_t platform_info;
+    /**
+     * CR3 at the stop.
+     */
+    uint64_t cr3;
+    /**
+     * The TSC at the stop.
+     */
+    uint64_t tsc;
+    /**
+     * CPUID leaves 0x14 and 0x15.
+     */
+    struct ptrail_capabilities capabilities;
+    /**
+     * CPUID leaf 1.
+     */
+    struct ptrail_model model;
+};
+
+/**
+ * Physical memory.
+ */
+struct ptrail_memory {
+    /**
+     * Copies all `size` bytes, which lie in one 4 KiB page, and says whether that worked. The
+     * address may come from a damaged table, so it must be checked.
+     */
+    bool (*read)(void *context, uint64_t address, uint8_t *buffer, size_t size);
+    /**
+     * For the callback.
+     */
+    void *context;
+};
+
+/**
+ * A trace: the ToPA chain or single range that `state` points to if `memory.read` is set, and
+ * otherwise `bytes`. The bytes are borrowed, and the rest is copied.
+ */
+struct ptrail_input {
+    /**
+     * The registers at the stop. With `bytes` it may be null, and gives only the errata, the
+     * clocks, the filters and whether returns are compressed.
+     */
+    const struct ptrail_state *state;
+    /**
+     * The memory that the registers point to.
+     */
+    struct ptrail_memory memory;
+    /**
+     * A flat trace, or a flat ring.
+     */
+    const uint8_t *bytes;
+    /**
+     * How many bytes there are.
+     */
+    size_t size;
+    /**
+     * Where in `bytes` the next one would have gone.
+     */
+    size_t write_position;
+    /**
+     * A `ptrail_wrap`.
+     */
+    uint8_t wrap;
+};
+
+/**
+ * The BTS fields of a debug store area. All are linear addresses.
+ */
+struct ptrail_bts_area {
+    /**
+     * Where the buffer begins.
+     */
+    uint64_t base;
+    /**
+     * Where the next record would have gone.
+     */
+    uint64_t index;
+    /**
+     * Where the buffer ends. What makes no whole record is not used.
+     */
+    uint64_t maximum;
+};
+
+/**
+ * What makes a `ptrail_input` BTS. That input's `memory` takes linear addresses, and its `state`
+ * is not used.
+ */
+struct ptrail_bts {
+    /**
+     * The ring, if the input's `memory.read` is set.
+     */
+    struct ptrail_bts_area area;
+    /**
+     * If only one privilege level was recorded, the first and the last address of its code.
+     * Otherwise zeros.
+     */
+    uint64_t traced[2];
+    /**
+     * A `ptrail_bts_layout`.
+     */
+    uint8_t layout;
+};
+
+/**
+ * The page tables and the guest under which code ran.
+ */
+struct ptrail_space {
+    /**
+     * The address bits of CR3, or `PTRAIL_UNKNOWN`.
+     */
+    uint64_t cr3;
+    /**
+     * The guest's VMCS, or `PTRAIL_UNKNOWN`.
+     */
+    uint64_t vmcs;
+    /**
+     * Whether a guest was running.
+     */
+    bool non_root;
+};
+
+/**
+ * A function.
+ */
+struct ptrail_symbol {
+    /**
+     * Its first address.
+     */
+    uint64_t address;
+    /**
+     * Its size, or 0 if that is unknown.
+     */
+    uint64_t size;
+    /**
+     * Its name, which must last until the next lookup.
+     */
+    const char *name;
+};
+
+/**
+ * The code that ran.
+ */
+struct ptrail_code {
+    /**
+     * Copies up to `size` bytes, which lie in one 4 KiB page, and returns how many that was: 0 if
+     * they cannot be read. The address may be wild.
+     */
+    size_t (*read)(void *context,
+                   const struct ptrail_space *space,
+                   uint64_t address,
+                   uint8_t *buffer,
+                   size_t size);
+    /**
+     * Fills in the function that has `address`, and says whether there is one. It may be null.
+     */
+    bool (*find_symbol)(void *context,
+                        const struct ptrail_space *space,
+                        uint64_t address,
+                        struct ptrail_symbol *symbol);
+    /**
+     * For the callbacks.
+     */
+    void *context;
+    /**
+     * Whether the code is the same under every CR3, as a kernel's is. It is then cached and
+     * exported once.
+     */
+    bool ignore_cr3;
+};
+
+/**
+ * One processor's debug store area. Zero it before its first use. Until it is released it must not
+ * move, and it and the ring must be mapped in every address space, accessed and dirty.
+ */
+struct PTRAIL_ALIGNED(128) ptrail_bts_store {
+    /**
+     * For the processor and `ptrail_bts_read` alone.
+     */
+    uint32_t words[32];
+};
+
+/**
+ * Another way to the registers, for paravirtual guests and for tests. Where a function takes null
+ * in its place, or a member is null, the real instruction runs, which needs privilege level 0.
+ */
+struct ptrail_registers {
+    /**
+     * `CPUID`. It fills `out` with EAX, EBX, ECX and EDX.
+     */
+    void (*cpuid)(void *context, uint32_t leaf, uint32_t subleaf, uint32_t *out);
+    /**
+     * `RDMSR`.
+     */
+    uint64_t (*read_msr)(void *context, uint32_t msr);
+    /**
+     * `WRMSR`.
+     */
+    void (*write_msr)(void *context, uint32_t msr, uint64_t value);
+    /**
+     * Reads CR3.
+     */
+    uint64_t (*cr3)(void *context);
+    /**
+     * Reads CR4.
+     */
+    uint64_t (*cr4)(void *context);
+    /**
+     * For the callbacks.
+     */
+    void *context;
 };
 
 /**
@@ -659,62 +944,6 @@ struct ptrail_label {
 };
 
 /**
- * All that a decoder needs besides memory. The registers are reliable only if they were read
- * after `TraceEn` was cleared.
- */
-struct ptrail_state {
-    /**
-     * `RTIT_CTL`, as it was before the stop.
-     */
-    uint64_t control;
-    /**
-     * `RTIT_STATUS`.
-     */
-    uint64_t status;
-    /**
-     * `RTIT_OUTPUT_BASE`.
-     */
-    uint64_t output_base;
-    /**
-     * `RTIT_OUTPUT_MASK_PTRS`.
-     */
-    uint64_t output_mask_ptrs;
-    /**
-     * `RTIT_CR3_MATCH`.
-     */
-    uint64_t cr3_match;
-    /**
-     * `RTIT_ADDRn_A` and `RTIT_ADDRn_B`.
-     */
-    uint64_t address_ranges[4][2];
-    /**
-     * The ToPA table at whose first entry output began, or zero if unknown. No register keeps
-     * it, and a chain that ends in STOP has no link back to it.
-     */
-    uint64_t first_table;
-    /**
-     * `MSR_PLATFORM_INFO`.
-     */
-    uint64_t platform_info;
-    /**
-     * CR3 at the stop.
-     */
-    uint64_t cr3;
-    /**
-     * The TSC at the stop.
-     */
-    uint64_t tsc;
-    /**
-     * CPUID leaves 0x14 and 0x15.
-     */
-    struct ptrail_capabilities capabilities;
-    /**
-     * CPUID leaf 1.
-     */
-    struct ptrail_model model;
-};
-
-/**
  * The contents of a [`Header`](super::Header).
  */
 struct ptrail_record {
@@ -735,120 +964,6 @@ struct ptrail_record {
      * How far it has come. It is never [`Phase::Idle`].
      */
     ptrail_phase phase;
-};
-
-/**
- * Physical memory.
- */
-struct ptrail_memory {
-    /**
-     * Copies all `size` bytes, which lie in one 4 KiB page, and says whether that worked. The
-     * address may come from a damaged table, so it must be checked.
-     */
-    bool (*read)(void *context, uint64_t address, uint8_t *buffer, size_t size);
-    /**
-     * For the callback.
-     */
-    void *context;
-};
-
-/**
- * A trace: the ToPA chain or single range that `state` points to if `memory.read` is set, and
- * otherwise `bytes`. The bytes are borrowed, and the rest is copied.
- */
-struct ptrail_input {
-    /**
-     * The registers at the stop. With `bytes` it may be null, and gives only the errata, the
-     * clocks, the filters and whether returns are compressed.
-     */
-    const struct ptrail_state *state;
-    /**
-     * The memory that the registers point to.
-     */
-    struct ptrail_memory memory;
-    /**
-     * A flat trace, or a flat ring.
-     */
-    const uint8_t *bytes;
-    /**
-     * How many bytes there are.
-     */
-    size_t size;
-    /**
-     * Where in `bytes` the next one would have gone.
-     */
-    size_t write_position;
-    /**
-     * A `ptrail_wrap`.
-     */
-    uint8_t wrap;
-};
-
-/**
- * The page tables and the guest under which code ran.
- */
-struct ptrail_space {
-    /**
-     * The address bits of CR3, or `PTRAIL_UNKNOWN`.
-     */
-    uint64_t cr3;
-    /**
-     * The guest's VMCS, or `PTRAIL_UNKNOWN`.
-     */
-    uint64_t vmcs;
-    /**
-     * Whether a guest was running.
-     */
-    bool non_root;
-};
-
-/**
- * A function.
- */
-struct ptrail_symbol {
-    /**
-     * Its first address.
-     */
-    uint64_t address;
-    /**
-     * Its size, or 0 if that is unknown.
-     */
-    uint64_t size;
-    /**
-     * Its name, which must last until the next lookup.
-     */
-    const char *name;
-};
-
-/**
- * The code that ran.
- */
-struct ptrail_code {
-    /**
-     * Copies up to `size` bytes, which lie in one 4 KiB page, and returns how many that was: 0 if
-     * they cannot be read. The address may be wild.
-     */
-    size_t (*read)(void *context,
-                   const struct ptrail_space *space,
-                   uint64_t address,
-                   uint8_t *buffer,
-                   size_t size);
-    /**
-     * Fills in the function that has `address`, and says whether there is one. It may be null.
-     */
-    bool (*find_symbol)(void *context,
-                        const struct ptrail_space *space,
-                        uint64_t address,
-                        struct ptrail_symbol *symbol);
-    /**
-     * For the callbacks.
-     */
-    void *context;
-    /**
-     * Whether the code is the same under every CR3, as a kernel's is. It is then cached and
-     * exported once.
-     */
-    bool ignore_cr3;
 };
 
 /**
@@ -1048,6 +1163,43 @@ extern "C" {
 #endif // __cplusplus
 
 /**
+ * Like `ptrail_decoder_init`, for BTS. The decoder then works as any other, and so does its tail.
+ */
+ptrail_status ptrail_decoder_init_bts(void *buffer,
+                                      size_t size,
+                                      const struct ptrail_input *input,
+                                      const struct ptrail_bts *bts,
+                                      const struct ptrail_code *code,
+                                      struct ptrail_decoder **decoder);
+
+/**
+ * Starts to record this processor's `ptrail_bts_levels`, round and round, into the `size` zeroed
+ * bytes at the linear address `ring`. It checks first, and after an error it has written nothing.
+ */
+ptrail_status ptrail_bts_start(struct ptrail_bts_store *store,
+                               const struct ptrail_registers *registers,
+                               uint64_t ring,
+                               uint64_t size,
+                               uint8_t levels);
+
+/**
+ * Stops recording. It waits for nothing, and may be called in NMI context and more than once.
+ */
+ptrail_status ptrail_bts_stop(struct ptrail_bts_store *store,
+                              const struct ptrail_registers *registers);
+
+/**
+ * Stops, and takes the store from the processor. It and the ring may then be freed.
+ */
+ptrail_status ptrail_bts_release(struct ptrail_bts_store *store,
+                                 const struct ptrail_registers *registers);
+
+/**
+ * Where a store's records are. Any processor may ask. `traced` is left zero.
+ */
+ptrail_status ptrail_bts_read(const struct ptrail_bts_store *store, struct ptrail_bts *bts);
+
+/**
  * Asks CPUID whether there is PT, and what it can do.
  */
 ptrail_status ptrail_probe(const struct ptrail_registers *registers,
@@ -1202,6 +1354,13 @@ uint64_t ptrail_export_room(struct ptrail_export *exporter);
  */
 ptrail_status ptrail_export_stream(struct ptrail_export *exporter,
                                    const struct ptrail_stream *stream);
+
+/**
+ * Like `ptrail_export_stream`, for BTS.
+ */
+ptrail_status ptrail_export_stream_bts(struct ptrail_export *exporter,
+                                       const struct ptrail_stream *stream,
+                                       const struct ptrail_bts *bts);
 
 /**
  * Writes the stream that was begun, until all of it is written or its allowance is used.

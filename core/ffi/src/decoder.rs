@@ -10,12 +10,19 @@ use crate::batch::{Batch, Block, Collector};
 use crate::boundary::{
     Buffer, Object, Tagged, answer, budget_of, close, object, open, out, out_array, room, shared,
 };
+use crate::bts;
 use crate::code::Code;
 use crate::input::{Input, Source, Window};
 use crate::outcome::Outcome;
 
 /// Turns a trace and its code into blocks, events and gaps.
-pub struct Decoder(pub(crate) flow::Decoder<'static, &'static mut Source, Code>);
+pub struct Decoder(pub(crate) Kind);
+
+pub(crate) enum Kind {
+    Pt(flow::Decoder<'static, &'static mut Source, Code>),
+    /// A trait object, so that only what makes one links its code.
+    Bts(&'static mut dyn bts::Decode),
+}
 
 impl Object for Decoder {
     const TAG: u32 = u32::from_le_bytes(*b"ptDE");
@@ -58,7 +65,7 @@ fn build(
 ) -> Result<*mut Decoder, Outcome> {
     let config = state.map_or(Config::DEFAULT, Config::for_state);
     let decoder = flow::Decoder::init(arena.0, &config, source, *code)?;
-    Ok(open(slot, || Decoder(decoder)))
+    Ok(open(slot, || Decoder(Kind::Pt(decoder))))
 }
 
 /// Ends a decoder. Its buffer is the caller's again.
@@ -71,7 +78,10 @@ pub unsafe extern "C" fn ptrail_decoder_deinit(decoder: *mut Decoder) -> Outcome
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ptrail_decoder_rewind(decoder: *mut Decoder) -> Outcome {
     answer(|| {
-        unsafe { object(decoder) }?.0.rewind();
+        match &mut unsafe { object(decoder) }?.0 {
+            Kind::Pt(decoder) => decoder.rewind(),
+            Kind::Bts(decoder) => decoder.rewind(),
+        }
         Ok(Outcome::Ok)
     })
 }
@@ -94,7 +104,10 @@ pub unsafe extern "C" fn ptrail_decode(
             return Err(Outcome::TooSmall);
         }
         let mut collector = Collector { free, notice, status: Outcome::More };
-        let progress = decoder.0.run(&mut collector, &mut budget_of(budget));
+        let progress = match &mut decoder.0 {
+            Kind::Pt(decoder) => decoder.run(&mut collector, &mut budget_of(budget)),
+            Kind::Bts(decoder) => decoder.run(&mut collector, &mut budget_of(budget)),
+        };
         *count = capacity - collector.free.len();
         Ok(if progress == Progress::End { Outcome::Ok } else { collector.status })
     })

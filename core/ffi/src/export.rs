@@ -5,6 +5,7 @@ use core::mem::MaybeUninit;
 use core::task::Poll;
 
 use embedded_io::ErrorKind;
+use ptrail::buffer::Trace;
 use ptrail::capture::{self, Exporter, Form, Live, Registers, Writer};
 use ptrail::cpu::SavedState;
 use ptrail::flow::{self, Config};
@@ -13,6 +14,7 @@ use crate::boundary::{
     Buffer, Object, Tagged, answer, budget_of, close, object, open, or_unlimited, out, place, room,
     shared, text,
 };
+use crate::bts::{self, Bts};
 use crate::code::Code;
 use crate::input::{Input, Source, Window};
 use crate::outcome::Outcome;
@@ -111,7 +113,18 @@ struct Parts {
     exporter: MaybeUninit<Exporter<'static, Live<Code, Code>>>,
     stream: MaybeUninit<capture::Stream<'static>>,
     source: MaybeUninit<Source>,
+    records: MaybeUninit<bts::Source>,
     window: MaybeUninit<Window>,
+}
+
+impl Export {
+    /// Drops the stream that is unfinished, if one is.
+    fn give_up(&mut self) {
+        if self.running.is_some() {
+            self.writer.mark_limited();
+            *self.running = None;
+        }
+    }
 }
 
 impl Object for Export {
@@ -191,10 +204,7 @@ pub unsafe extern "C" fn ptrail_export_stream(
 ) -> Outcome {
     answer(|| unsafe {
         let (export, given) = (object(exporter)?, shared(stream)?);
-        if export.running.is_some() {
-            export.writer.mark_limited();
-            *export.running = None;
-        }
+        export.give_up();
         let (parts, state) = (&mut *export.parts, given.input.state()?);
         let source = given.input.open(&mut parts.source, &mut parts.window)?;
         state.map_or(Ok(()), |state| write_registers(export.writer, given.cpu, state))?;
@@ -202,10 +212,26 @@ pub unsafe extern "C" fn ptrail_export_stream(
             Some(state) => place(&mut parts.stream, || capture::Stream::of_cpu(given.cpu, state)),
             None => place(&mut parts.stream, || capture::Stream::pt(given.cpu, &Config::DEFAULT)),
         };
-        stream.cpu = Some(given.cpu);
-        (stream.unflushed, stream.emulated) = (given.unflushed, given.emulated);
-        let exporter = parts.exporter.assume_init_mut();
-        begin(export.running, exporter, stream, source, or_unlimited(given.allowance));
+        begin(export.running, parts.exporter.assume_init_mut(), stream, source, given);
+        Ok(Outcome::Ok)
+    })
+}
+
+/// Like `ptrail_export_stream`, for BTS.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ptrail_export_stream_bts(
+    exporter: *mut Export,
+    stream: *const Stream,
+    bts: *const Bts,
+) -> Outcome {
+    answer(|| unsafe {
+        let (export, given, bts) = (object(exporter)?, shared(stream)?, shared(bts)?);
+        export.give_up();
+        let parts = &mut *export.parts;
+        let source = bts.open(&given.input, &mut parts.records, &mut parts.window)?;
+        // The exporter takes the format from the trace.
+        let stream = place(&mut parts.stream, || capture::Stream::pt(given.cpu, &bts.config()));
+        begin(export.running, parts.exporter.assume_init_mut(), stream, source, given);
         Ok(Outcome::Ok)
     })
 }
@@ -223,11 +249,13 @@ fn write_registers(
 fn begin(
     running: &mut Option<capture::Export<'static>>,
     exporter: &'static mut Exporter<'static, Live<Code, Code>>,
-    stream: &'static capture::Stream<'static>,
-    source: &'static mut Source,
-    allowance: u64,
+    stream: &'static mut capture::Stream<'static>,
+    source: &'static mut dyn Trace,
+    given: &Stream,
 ) {
-    *running = Some(exporter.export(stream, source, allowance));
+    stream.cpu = Some(given.cpu);
+    (stream.unflushed, stream.emulated) = (given.unflushed, given.emulated);
+    *running = Some(exporter.export(stream, source, or_unlimited(given.allowance)));
 }
 
 /// Writes the stream that was begun, until all of it is written or its allowance is used.
@@ -251,9 +279,7 @@ pub unsafe extern "C" fn ptrail_export_run(exporter: *mut Export, budget: u64) -
 pub unsafe extern "C" fn ptrail_export_deinit(exporter: *mut Export) -> Outcome {
     answer(|| unsafe {
         let export = object(exporter)?;
-        if export.running.is_some() {
-            export.writer.mark_limited();
-        }
+        export.give_up();
         let finished = export.writer.finish();
         close(exporter);
         finished?;

@@ -83,15 +83,27 @@ impl Input {
         unsafe { optional(self.state) }
     }
 
+    pub(crate) fn wrap(&self) -> Result<buffer::Wrap, Outcome> {
+        // In the order of `Wrap`.
+        let wraps = [buffer::Wrap::Unknown, buffer::Wrap::No, buffer::Wrap::Yes];
+        wraps.get(usize::from(self.wrap)).copied().ok_or(Outcome::Invalid)
+    }
+
+    /// The write position among `size` flat bytes, and whether they have wrapped.
+    pub(crate) fn flat_ring(&self, size: usize) -> Result<(usize, buffer::Wrap), Outcome> {
+        Ok(match (self.write_position, self.wrap()?) {
+            (0, buffer::Wrap::Unknown) => (size, buffer::Wrap::No),
+            ring => ring,
+        })
+    }
+
     #[inline(never)]
     pub(crate) unsafe fn open(
         &self,
         slot: &'static mut MaybeUninit<Source>,
         window: &'static mut MaybeUninit<Window>,
     ) -> Result<&'static mut Source, Outcome> {
-        // In the order of `Wrap`.
-        let wraps = [buffer::Wrap::Unknown, buffer::Wrap::No, buffer::Wrap::Yes];
-        let wrap = *wraps.get(usize::from(self.wrap)).ok_or(Outcome::Invalid)?;
+        let wrap = self.wrap()?;
         match (self.memory.read, unsafe { self.state() }?) {
             (Some(_), Some(state)) => {
                 let window = window.write([0; _]);
@@ -99,10 +111,7 @@ impl Input {
                 Ok(place(slot, || Source::Output(open())))
             }
             (None, _) if !self.bytes.is_null() => {
-                let (position, wrap) = match (self.write_position, wrap) {
-                    (0, buffer::Wrap::Unknown) => (self.size, buffer::Wrap::No),
-                    ring => ring,
-                };
+                let (position, wrap) = self.flat_ring(self.size)?;
                 let ring = Ring::new(unsafe { array(self.bytes, self.size) }?, position, wrap);
                 Ok(slot.write(Source::Flat(ring.ok_or(Outcome::Invalid)?)))
             }

@@ -13,6 +13,9 @@
 
 pub mod batch;
 mod boundary;
+pub mod bts;
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+pub mod bts_control;
 pub mod code;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 pub mod control;

@@ -52,12 +52,16 @@ pub enum Outcome {
     NoRecording = -17,
     /// The header was overwritten, or has another version.
     Damaged = -18,
+    /// The processor has no BTS.
+    NoBts = -19,
+    /// The debug store has another owner.
+    BtsInUse = -20,
 }
 
 /// A status as words, in a static string.
 #[unsafe(no_mangle)]
 pub extern "C" fn ptrail_status_text(status: i32) -> *const c_char {
-    static TEXTS: [(Outcome, &CStr); 22] = [
+    static TEXTS: [(Outcome, &CStr); 24] = [
         (Outcome::Ok, c"done"),
         (Outcome::More, c"there is more to do"),
         (Outcome::Event, c"an event"),
@@ -80,6 +84,8 @@ pub extern "C" fn ptrail_status_text(status: i32) -> *const c_char {
         (Outcome::Halted, c"the hardware has ended the recording"),
         (Outcome::NoRecording, c"the header holds no such recording"),
         (Outcome::Damaged, c"the recording's header was overwritten"),
+        (Outcome::NoBts, c"the processor has no BTS"),
+        (Outcome::BtsInUse, c"the debug store is in use already"),
     ];
     let found = TEXTS.iter().find(|(known, _)| *known as i32 == status);
     found.map_or(c"unknown status", |(_, text)| text).as_ptr()

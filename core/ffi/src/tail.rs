@@ -2,6 +2,7 @@
 
 use core::ffi::{c_char, c_void};
 use core::fmt::{self, Write};
+use core::task::Poll;
 
 use ptrail::cpu::AddressSpace;
 use ptrail::view::{self, Annotate, Record, Report};
@@ -10,7 +11,7 @@ use crate::boundary::{
     Buffer, Object, Tagged, answer, budget_of, close, object, open, optional, out, room,
 };
 use crate::code::Code;
-use crate::decoder::Decoder;
+use crate::decoder::{Decoder, Kind};
 use crate::outcome::Outcome;
 
 /// How finely a tail tells the flow.
@@ -108,10 +109,13 @@ pub unsafe extern "C" fn ptrail_tail_run(
 ) -> Outcome {
     answer(|| {
         let (tail, Decoder(decoder)) = unsafe { (object(tail)?, object(decoder)?) };
-        if tail.tail.poll(decoder, &mut budget_of(budget)).is_pending() {
-            return Ok(Outcome::More);
-        }
-        tail.names = Some(*decoder.code());
+        let budget = &mut budget_of(budget);
+        let names = match decoder {
+            Kind::Pt(decoder) => tail.tail.poll(decoder, budget).map(|()| *decoder.code()),
+            Kind::Bts(decoder) => decoder.tail(&mut tail.tail, budget),
+        };
+        let Poll::Ready(names) = names else { return Ok(Outcome::More) };
+        tail.names = Some(names);
         Ok(Outcome::Ok)
     })
 }

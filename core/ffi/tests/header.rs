@@ -3,8 +3,9 @@
 use std::{env, fs};
 
 /// The library, and the core's files with the types that cross the boundary as they are.
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 10] = [
     "src/lib.rs",
+    "../src/buffer/bts/area.rs",
     "../src/collect/config.rs",
     "../src/collect/processor.rs",
     "../src/collect/record.rs",

@@ -8,6 +8,8 @@
 //! 3. [`Header::start`] checks a [`Config`], describes the recording in memory and starts it.
 //! 4. [`Header::stop`] is for the crash handler. [`Header::read`] then gives what a decoder needs.
 //!
+//! [`bts`] does the same for the Branch Trace Store.
+//!
 //! Above that, a [`Collector`] keeps the buffers of a process's threads or CPUs over any
 //! [`Backend`], and [`lldb`] answers a debugger from it.
 //!
@@ -28,6 +30,7 @@
 //! }
 //! ```
 
+pub mod bts;
 mod chain;
 mod collector;
 mod config;

@@ -4,6 +4,10 @@
 pub const TIME_STAMP_COUNTER: u32 = 0x10;
 /// Bits 15:8 hold the maximum non-turbo ratio.
 pub const PLATFORM_INFO: u32 = 0xce;
+/// Bit 11 says that BTS is unavailable.
+pub const MISC_ENABLE: u32 = 0x1a0;
+/// Bits 6 to 10 control BTS.
+pub const DEBUGCTL: u32 = 0x1d9;
 /// Bit 14 says that PT works in VMX operation. It exists only where VMX does.
 pub const VMX_MISC: u32 = 0x485;
 /// The physical address of the output range or of the current ToPA table.
@@ -19,3 +23,7 @@ pub const RTIT_CR3_MATCH: u32 = 0x572;
 /// `RTIT_ADDRn_A` and `RTIT_ADDRn_B`: the first and the last address of each range.
 pub const RTIT_ADDR: [[u32; 2]; 4] =
     [[0x580, 0x581], [0x582, 0x583], [0x584, 0x585], [0x586, 0x587]];
+/// The linear address of the debug store area.
+pub const DS_AREA: u32 = 0x600;
+/// Bit 10 says that long mode is active.
+pub const EFER: u32 = 0xc000_0080;

@@ -243,6 +243,7 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
     }
 
     /// Whoever changes it must restart the decoder, which must not have cached anything.
+    #[cfg(feature = "capture")]
     pub(crate) const fn config_mut(&mut self) -> &mut Config {
         &mut self.engine.config
     }

@@ -1,5 +1,6 @@
 //! The `collect` layer, against a model of the registers that faults where the hardware does.
 
+mod bts;
 mod checks;
 mod collector;
 mod fake;

@@ -1,5 +1,6 @@
 //! The decoder on short traces that are written out packet by packet.
 
+mod bts;
 mod code;
 mod control;
 mod hardware;

@@ -44,8 +44,9 @@ pub fn find(path: &Path, bytes: &Bytes, dump: Option<usize>) -> Result<Option<Fo
         let (file, chosen) = (bytes.clone(), choose(1)?);
         return Ok(Some(Found { file, dumps: Vec::new(), chosen, damaged_lines: Vec::new() }));
     }
-    // No log has a PSB, which spares a raw trace from being read as text.
-    let log = if super::raw::has_psb(bytes) { Log::default() } else { Log::scan(bytes) };
+    // No log has a PSB or BTS records, which spares a raw trace from being read as text.
+    let is_raw = super::raw::looks_like_bts(bytes) || super::raw::has_psb(bytes);
+    let log = if is_raw { Log::default() } else { Log::scan(bytes) };
     if log.dumps.is_empty() && !log.stray_lines.is_empty() {
         let lines = some_of(log.stray_lines.iter());
         let cause =

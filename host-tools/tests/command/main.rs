@@ -1,5 +1,6 @@
 //! The `ptrail` command, as its users run it.
 
+mod bts;
 mod capture;
 mod corpus;
 mod crash;

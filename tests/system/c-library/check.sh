@@ -7,7 +7,9 @@ build_c_library
 cc -std=c99 -pedantic -Wall -Wextra -Werror -fsyntax-only core/ffi/include/ptrail.h
 c++ -pedantic -Wall -Wextra -Werror -fsyntax-only -x c++ core/ffi/include/ptrail.h
 
-c_program calls
-"$WORK/calls" >"$WORK/capture.log"
-"$ptrail" verify "$WORK/capture.log"
-"$ptrail" insns "$WORK/capture.log" --format addr | cmp - <(cat examples/sample/observed.txt{,})
+for program in calls bts; do
+    c_program $program
+    "$WORK/$program" >"$WORK/$program.log"
+    "$ptrail" verify "$WORK/$program.log"
+    "$ptrail" insns "$WORK/$program.log" --format addr | cmp - <(cat examples/sample/observed.txt{,})
+done

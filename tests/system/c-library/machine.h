@@ -93,7 +93,7 @@ static const struct ptrail_code code = { .read = read_code, .find_symbol = find_
 static const struct ptrail_input chain = { .state = &record.state, .memory.read = read_ram };
 
 /* Records the sample so many times into a ring of two pages, as the hardware would. */
-static void record_sample(size_t rounds)
+static inline void record_sample(size_t rounds)
 {
 	const struct ptrail_region regions[] = { { RING, PAGE }, { RING + PAGE, PAGE } };
 	const struct ptrail_table table = { TABLE, ram + TABLE / 8 };

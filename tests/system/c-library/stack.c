@@ -7,6 +7,8 @@
  */
 #include "machine.h"
 
+#include "bts.h"
+
 enum { PAINT = 0xa5, PAINTED = 4096, LIMIT = 1024, RINGS = 400 };
 enum { DECODING, TAIL, EXPORT };
 
@@ -32,21 +34,24 @@ static struct {
 		status;                                                                  \
 	})
 
-static void use(unsigned variant)
+static void use(unsigned variant, bool is_bts)
 {
 	const struct ptrail_tail_options options = {
 		.unit = variant % 3, .has_fault = variant % 5 == 0, .fault = 0x400146,
 	};
 	const struct ptrail_output output = { .write = write_bytes, .console = variant % 2 };
 	const struct ptrail_reason reason = { .message = "a test", .trigger = PTRAIL_TRIGGER_EXCEPTION };
-	const struct ptrail_stream stream = { .input = chain };
+	const struct ptrail_stream stream = { .input = is_bts ? linear : chain };
 	struct ptrail_decoder *decoder;
 	struct ptrail_export *export;
 	struct ptrail_tail *tail;
 	struct ptrail_block blocks[64];
 	struct ptrail_batch batch;
 
-	MEASURE(DECODING, ptrail_decoder_init, buffer, ptrail_decoder_size(0), &chain, &code, &decoder);
+	if (is_bts)
+		MEASURE(DECODING, ptrail_decoder_init_bts, buffer, ptrail_decoder_size(0), &linear, &bts, &code, &decoder);
+	else
+		MEASURE(DECODING, ptrail_decoder_init, buffer, ptrail_decoder_size(0), &chain, &code, &decoder);
 	while (MEASURE(DECODING, ptrail_decode, decoder, blocks, COUNT(blocks), &batch, 0))
 		;
 	written.size = 0;
@@ -56,7 +61,10 @@ static void use(unsigned variant)
 
 	MEASURE(EXPORT, ptrail_export_init, buffer, ptrail_export_size(0), &output, &code, "stack.c", &export);
 	MEASURE(EXPORT, ptrail_export_reason, export, &reason);
-	MEASURE(EXPORT, ptrail_export_stream, export, &stream);
+	if (is_bts)
+		MEASURE(EXPORT, ptrail_export_stream_bts, export, &stream, &bts);
+	else
+		MEASURE(EXPORT, ptrail_export_stream, export, &stream);
 	MEASURE(EXPORT, ptrail_export_run, export, 0);
 	MEASURE(EXPORT, ptrail_export_deinit, export);
 }
@@ -72,7 +80,14 @@ int main(void)
 			((uint8_t *)ram)[RING + rand() % (20 * trace.size)] = rand();
 		if (ring % 7 == 6)
 			ram[TABLE / 8 + rand() % 3] ^= 1ull << rand() % 20;
-		use(ring);
+		use(ring, false);
+
+		record_sample_bts(ring % 4 ? 5 : 30);
+		for (unsigned flips = ring % 40; flips; flips--)
+			((uint8_t *)ram)[RING + rand() % (5 * records.size)] = rand();
+		if (ring % 7 == 6)
+			bts.area.maximum ^= 1ull << rand() % 16;
+		use(ring, true);
 	}
 	for (size_t part = 0; part < COUNT(deepest); part++) {
 		printf("  %sstack of %s, painted: %zu bytes in %s, limit %d\n",

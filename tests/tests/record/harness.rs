@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use ptrail::buffer::Format;
+use ptrail::buffer::bts::Bts;
 use ptrail::capture::Options;
 use ptrail::cpu::{AddressFilters, AddressRange, Mode, RangeUse};
 use ptrail::flow::{self, Decoder};
@@ -106,7 +108,12 @@ impl Run {
             Self { outcome, file, threads }
         });
         let run = runs.collect::<Vec<_>>().swap_remove(0);
-        run.check_bts(&bts.finish(outcome).capture());
+        let bts = bts.finish(outcome);
+        run.check_bts(&bts.capture());
+        // With no time, BTS cannot tell two versions of the code apart.
+        if !bts.ambiguous_code {
+            run.check_bts_flow(&bts.capture());
+        }
         run
     }
 
@@ -125,6 +132,28 @@ impl Run {
             let records = words.chunks(3).filter(|record| (record[0] | record[1]) >> 63 == 0);
             let branches = steps.iter().filter_map(|step| Some([step.ip, step.target?, 0]));
             assert!(records.eq(branches));
+        }
+    }
+
+    /// BTS gives the same instructions as PT, from the code that its capture keeps.
+    fn check_bts_flow(&self, bts: &Capture<'_>) {
+        let mut file = Vec::new();
+        bts.write(&mut file, Options::default()).unwrap();
+        let capture = Loaded::read(&file).unwrap().capture;
+        let timeline = Timeline::new(&capture.code, &capture.patches);
+        let mut arena = Box::new_uninit_slice(flow::arena_size(4096));
+        for (Traced { stream, trace, .. }, steps) in capture.streams.iter().zip(&self.threads) {
+            let Some(Format::Bts(layout)) = stream.format.known() else { panic!("{stream:?}") };
+            let (trace, code) = (Bts::new(trace.borrowed(), layout), timeline.at_end(stream.pid));
+            let mut decoder =
+                Decoder::init(&mut arena, &stream.settings.config(), trace, code).unwrap();
+            let decoded = Instructions::new(&mut decoder).filter_map(|entry| match entry {
+                Entry::Flow(ran) => Some(ran.instruction.ip),
+                Entry::Gap(gap) => panic!("{gap} in BTS"),
+                Entry::Event(_) => None,
+            });
+            let truth: Vec<u64> = steps.iter().map(|step| step.ip).collect();
+            assert_same(&decoded.collect::<Vec<_>>(), &truth, &layout);
         }
     }
 
@@ -187,7 +216,7 @@ fn decode(capture: &Capture<'_>, style: &Style) -> Vec<Vec<Step>> {
 }
 
 /// Shows the first difference, and not all of two long lists.
-pub fn assert_same(decoded: &[u64], truth: &[u64], style: &Style) {
+pub fn assert_same(decoded: &[u64], truth: &[u64], style: &impl std::fmt::Debug) {
     let same = decoded.iter().zip(truth).take_while(|(a, b)| a == b).count();
     let [decoded, truth] =
         [decoded, truth].map(|all| &all[same.saturating_sub(3)..all.len().min(same + 3)]);

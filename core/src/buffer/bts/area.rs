@@ -7,6 +7,9 @@ use crate::buffer::extent::Extent;
 use crate::buffer::{Ending, Fault, Format, InPlace, LendMemory, ReadMemory, Source, Stall};
 use crate::buffer::{Trace, Windowed, Wrap};
 
+/// The size of the largest buffer. A larger one is taken for damage.
+const LARGEST: u64 = 1 << 32;
+
 /// The BTS fields of a debug store area. All are linear addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -21,9 +24,6 @@ pub struct Area {
 }
 
 impl Area {
-    /// The size of the largest buffer. A larger one is taken for damage.
-    pub const LARGEST: u64 = 1 << 32;
-
     /// Reads the area at the linear `address`, which is the value of `IA32_DS_AREA`.
     pub fn read(memory: &mut impl ReadMemory, address: u64, layout: Layout) -> Option<Self> {
         let mut bytes = [0; 24];
@@ -41,7 +41,7 @@ impl Area {
     pub fn ring(&self, layout: Layout) -> Option<(u64, u64)> {
         let size = layout.whole(self.maximum.checked_sub(self.base)?);
         let position = self.index.checked_sub(self.base)?;
-        let is_sound = (1..=Self::LARGEST).contains(&size) && position <= size;
+        let is_sound = (1..=LARGEST).contains(&size) && position <= size;
         (is_sound && layout.whole(position) == position).then_some((size, position))
     }
 }

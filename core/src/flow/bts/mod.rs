@@ -45,6 +45,8 @@ enum Stage {
     Mode,
     /// Tells the mode there, as a part of the sync.
     Status,
+    /// Delivers the code after the last record.
+    Infer,
     /// Tells why the trace ends.
     End,
 }
@@ -100,7 +102,7 @@ impl Place {
     /// The offset of the first record that is not yet wholly delivered.
     pub const fn offset(&self) -> u64 {
         match self.stage {
-            Stage::Open | Stage::Read | Stage::End => self.reader.offset(),
+            Stage::Open | Stage::Read | Stage::Infer | Stage::End => self.reader.offset(),
             _ => self.offset,
         }
     }

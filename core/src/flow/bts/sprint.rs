@@ -19,8 +19,9 @@ use crate::flow::{Detail, Sink};
 const LONGEST_WAY: usize = 16;
 
 impl Engine {
-    /// Runs the records at hand, until one is out of the ordinary or the sink breaks.
-    #[inline(always)]
+    /// Runs the records at hand, until one is out of the ordinary or the sink breaks. Its frame
+    /// is its own, so that it does not lie under those of the steps.
+    #[inline(never)]
     pub(super) fn sprint_bts(
         &mut self,
         segment: &[u8],

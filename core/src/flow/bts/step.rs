@@ -46,12 +46,16 @@ impl Engine {
         let offset = self.bts.offset();
         let step = match self.bts.stage {
             Stage::Open => self.open(trace),
-            Stage::Read => self.read_record(trace, layout, code)?,
+            Stage::Read => self.read_record(trace, layout)?,
             Stage::Scout => self.scout(code),
             Stage::Run => self.run_to_source(trace, layout, code)?,
             Stage::Leave => self.tell_leaving(),
             Stage::Mode | Stage::Status => self.tell_mode(),
             Stage::Sync => self.tell_sync(),
+            Stage::Infer => {
+                self.bts.stage = Stage::End;
+                self.fetch_straight(code).map_or(Step::Nothing, |()| self.infer_straight())
+            }
             Stage::End => self.end_records(trace, layout),
         };
         // A gap stays open until there is something else to deliver.
@@ -62,6 +66,7 @@ impl Engine {
         Some(step)
     }
 
+    #[inline(never)]
     fn open(&mut self, trace: &mut dyn Trace) -> Step {
         if trace.size().is_pending() {
             return Step::Nothing;
@@ -78,12 +83,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn read_record(
-        &mut self,
-        trace: &mut dyn Trace,
-        layout: Layout,
-        code: &mut dyn Code,
-    ) -> Option<Step> {
+    fn read_record(&mut self, trace: &mut dyn Trace, layout: Layout) -> Option<Step> {
         match self.bts.reader.peek(trace, layout) {
             Ok(record) => {
                 let place = &mut self.bts;
@@ -104,8 +104,8 @@ impl Engine {
             }
             Err(Stall::End(ending)) => {
                 self.wait_for_piece(ending)?;
-                self.bts.stage = Stage::End;
-                return Some(self.infer_straight(code));
+                self.bts.stage =
+                    if self.walk.state == State::On { Stage::Infer } else { Stage::End };
             }
         }
         Some(Step::Nothing)
@@ -118,21 +118,15 @@ impl Engine {
     }
 
     /// The code after the last record, up to a branch that cannot have been taken.
-    fn infer_straight(&mut self, code: &mut dyn Code) -> Step {
-        if self.walk.state != State::On {
-            return Step::Nothing;
-        }
-        match self.fetch_straight(code) {
-            Ok(node) => {
-                self.run(&node, None, false);
-                self.delivered.block.inferred = true;
-                Step::Block
-            }
-            Err(_) => Step::Nothing,
-        }
+    #[inline(never)]
+    fn infer_straight(&mut self) -> Step {
+        self.run(&self.node_here(), None, false);
+        self.delivered.block.inferred = true;
+        Step::Block
     }
 
     #[cold]
+    #[inline(never)]
     fn end_records(&mut self, trace: &mut dyn Trace, layout: Layout) -> Step {
         if self.walk.gap_is_news {
             return self.close_gap(self.bts.offset());
@@ -148,15 +142,20 @@ impl Engine {
         Step::Nothing
     }
 
-    /// The node at the position, which ends at its first branch.
-    #[inline(always)]
-    pub(super) fn fetch_straight(&mut self, code: &mut dyn Code) -> Result<Node, NoCode> {
+    /// Reads the node at the position, which ends at its first branch.
+    #[inline(never)]
+    pub(super) fn fetch_straight(&mut self, code: &mut dyn Code) -> Result<(), NoCode> {
         let config = &mut self.config;
         let wanted =
             (replace(&mut config.end_on_call, true), replace(&mut config.end_on_jump, true));
-        let node = self.fetch(code);
+        let node = self.fetch(code).map(drop);
         (self.config.end_on_call, self.config.end_on_jump) = wanted;
         node
+    }
+
+    /// The node that has just been fetched.
+    pub(super) fn node_here(&self) -> Node {
+        *self.cache.node(self.walk.node)
     }
 
     #[inline(never)]
@@ -172,16 +171,24 @@ impl Engine {
         if leads_on { Source::Beyond(end) } else { Source::Unreached }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn scout(&mut self, code: &mut dyn Code) -> Step {
-        let (here, from) = (self.walk.ip, self.bts.record.from);
         // What lies at the source itself is a question for the transfer.
-        if self.bts.scouted == from {
+        if self.bts.scouted == self.bts.record.from {
             self.bts.stage = Stage::Run;
             return Step::Nothing;
         }
+        let here = self.walk.ip;
         self.walk.jump(self.bts.scouted);
-        let source = self.fetch_straight(code).map(|node| self.find_source(&node));
+        let fetched = self.fetch_straight(code);
+        self.come_back(here, fetched)
+    }
+
+    /// Notes what the scouted node shows, and goes back to `here`.
+    #[inline(never)]
+    fn come_back(&mut self, here: u64, fetched: Result<(), NoCode>) -> Step {
+        let from = self.bts.record.from;
+        let source = fetched.map(|()| self.find_source(&self.node_here()));
         self.walk.jump(here);
         match source {
             Ok(Source::Within(..)) => self.bts.stage = Stage::Run,

@@ -9,6 +9,7 @@ use crate::buffer::bts::{Layout, Record};
 use crate::buffer::{Stall, Trace};
 use crate::cpu::RangeUse;
 use crate::event::{Kind, Place};
+use crate::flow::build::NoCode;
 use crate::flow::cache::Node;
 use crate::flow::engine::{Engine, State};
 use crate::flow::step::Step;
@@ -85,23 +86,33 @@ impl Engine {
                 }
             }
         }
-        Some(self.approach(sequel, layout, code))
+        // Each is a call of its own, so that their frames do not lie under the reading of code.
+        self.take_up(layout).or_else(|| {
+            Some(match self.fetch_straight(code) {
+                Ok(()) => self.approach(sequel, layout),
+                Err(no_code) => self.without_code(no_code, sequel, layout),
+            })
+        })
     }
 
+    /// Moves to the source if the flow is not being followed. Where there is no code to look at, it
+    /// takes the whole step.
     #[inline(never)]
-    fn approach(&mut self, sequel: Sequel, layout: Layout, code: &mut dyn Code) -> Step {
+    fn take_up(&mut self, layout: Layout) -> Option<Step> {
         let from = self.bts.record.from;
         match self.walk.state {
             State::On => {}
-            _ if from == 0 || !self.traces(from) => return self.enter(layout),
-            State::Off if is_high(from) && !self.has_filter() => return self.enter(layout),
-            State::Off => return self.miss_source(Reason::Unreached { from }),
+            _ if from == 0 || !self.traces(from) => return Some(self.enter(layout)),
+            State::Off if is_high(from) && !self.has_filter() => return Some(self.enter(layout)),
+            State::Off => return Some(self.miss_source(Reason::Unreached { from })),
             _ => self.move_to(from, layout),
         }
-        let node = match self.fetch_straight(code) {
-            Ok(node) => node,
-            Err(no_code) => return self.without_code(no_code.into(), sequel, layout),
-        };
+        None
+    }
+
+    #[inline(never)]
+    fn approach(&mut self, sequel: Sequel, layout: Layout) -> Step {
+        let (node, from) = (self.node_here(), self.bts.record.from);
         match self.find_source(&node) {
             Source::Within(instruction, _) if self.completes(&instruction, sequel) => {
                 self.take_branch(&node, &instruction, sequel, layout)
@@ -189,7 +200,9 @@ impl Engine {
 
     /// The code at the position cannot be had.
     #[cold]
-    fn without_code(&mut self, reason: Reason, sequel: Sequel, layout: Layout) -> Step {
+    #[inline(never)]
+    fn without_code(&mut self, no_code: NoCode, sequel: Sequel, layout: Layout) -> Step {
+        let reason = Reason::from(no_code);
         let (Record { from, to, .. }, arrived) = (self.bts.record, self.walk.state == State::On);
         if self.walk.ip != from {
             return self.miss_source(reason);
