@@ -171,11 +171,14 @@ impl Engine {
     fn arrive(&mut self, to: u64, offset: u64, time: Option<u64>) {
         self.walk.jump(to);
         self.walk.anchor();
-        if self.config.ticks && time.is_some_and(|time| time >= self.walk.next_tick) {
+        let Some(now) = time.filter(|time| *time >= self.walk.next_tick) else { return };
+        if self.config.ticks {
             let tick = self.stream.machine.queue.push_front();
             (tick.kind, tick.ip, tick.place) = (Kind::Tick, Some(to), Place::Before);
             (tick.status, tick.offset, tick.time) = (false, offset, time);
             self.walk.due += 1;
+        } else {
+            self.walk.next_tick = now.wrapping_add(1);
         }
     }
 }

@@ -47,6 +47,9 @@ pub struct Config {
     pub end_on_jump: bool,
     /// Whether a [`Tick`](event::Kind::Tick) follows the first branch after time has moved.
     pub ticks: bool,
+    /// Whether code that changes between two packets does so after the branch of the later one, as
+    /// perf and libipt have it, and not before the instructions that lead there.
+    pub late_changes: bool,
     /// The address space until the trace states one. A user-only trace never does. Its CR3 has no PCID.
     pub space: AddressSpace,
     /// The code segment outside 64-bit mode.
@@ -63,6 +66,7 @@ impl Config {
         end_on_call: false,
         end_on_jump: false,
         ticks: false,
+        late_changes: false,
         space: AddressSpace { cr3: None, non_root: false, vmcs: None },
         segment: CodeSegment { base: 0, in_addresses: false },
     };

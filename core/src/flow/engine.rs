@@ -70,7 +70,7 @@ pub(super) struct Walk {
     pub loop_mark: u64,
     /// Whether the open gap has something to report.
     pub gap_is_news: bool,
-    /// The time at which the next tick is due.
+    /// Just past the time of the last event, or branch in a step: when the next tick is due.
     pub next_tick: u64,
     /// The times for which the code is right.
     pub code_valid: Range<u64>,
@@ -246,7 +246,8 @@ impl Engine {
 
     #[cold]
     fn travel(&mut self, time: u64, code: &mut dyn Code) -> bool {
-        match code.travel(time) {
+        let passed = self.walk.next_tick.saturating_sub(1);
+        match code.travel(if self.config.late_changes { passed } else { time }) {
             Travel::Changed(addresses) => {
                 self.invalidate(&addresses);
                 false

@@ -53,8 +53,7 @@ impl<'a> Binaries<'a> {
     /// A mapping as a module of all processes and times, with the build id that the file states.
     pub fn module(&self, map: &Map) -> Module {
         // perf calls the vDSO of a 32-bit process by another name.
-        let is_low = map.is_vdso() && map.address >> 32 == 0;
-        let name = if is_low { Path::new("[vdso32]") } else { &map.path };
+        let name = if map.is_32_bit_vdso() { Path::new("[vdso32]") } else { &map.path };
         let listed = self.features.build_ids.get(name).filter(|_| map.build_id.is_empty());
         Module {
             scope: Scope::ALL,

@@ -75,7 +75,11 @@ pub fn describe(file: &PerfFile, recording: &mut Recording) {
         let pieces = if count > 1 { format!(" in {count} pieces") } else { String::new() };
         fact(&name, Some(format!("{size} bytes{pieces}")));
     }
-    let names = recording.threads.iter().map(|name| (name.thread, &name.name));
+    // Those that ran on a CPU are listed with their switches.
+    let switches = recording.streams.iter().flat_map(|stream| &stream.switches);
+    let listed: BTreeSet<_> = switches.filter_map(|switch| switch.thread).collect();
+    let names = recording.threads.iter().filter(|name| !listed.contains(&name.thread));
+    let names = names.map(|name| (name.thread, &name.name));
     for (thread, name) in names.collect::<BTreeMap<_, _>>() {
         fact("task", Some(format!("{}/{} {name}", thread.pid, thread.tid)));
     }

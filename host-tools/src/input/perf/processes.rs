@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ptrail::buffer::Format;
+use ptrail::buffer::bts::Layout;
 use ptrail::capture::Scope;
 
 use super::binaries::Binaries;
@@ -19,6 +21,7 @@ pub fn add(
 ) -> Result<(), String> {
     let threads = recording.streams.iter().flat_map(Stream::threads).map(|thread| thread.pid);
     let traced: BTreeSet<_> = threads.chain(recording.streams.iter().flat_map(|s| s.pid)).collect();
+    let mut narrow = BTreeSet::new();
     for (pid, space) in spaces(file)?.into_iter().filter(|(pid, _)| traced.contains(pid)) {
         space.replaced().for_each(|(time, range)| recording.image.mapped.replace(time, range));
         if !file.is_timed() && space.replaced().next().is_some() {
@@ -28,10 +31,17 @@ pub fn add(
             ));
         }
         for Placement { from, until, address, size, offset, content: map } in space.history() {
+            narrow.extend(map.is_32_bit_vdso().then_some(pid));
             let (scope, file_offset) = (Scope::process(pid), Some(offset));
             let module =
                 Module { scope, from, until, address, size, file_offset, ..binaries.module(map) };
             binaries.place(&map.path, module, recording);
+        }
+    }
+    // BTS does not say in which mode the code ran.
+    for stream in recording.streams.iter_mut().filter(|stream| stream.format != Format::Pt) {
+        if stream.pid.is_some_and(|pid| narrow.contains(&pid)) {
+            stream.format = Format::Bts(Layout::Compat);
         }
     }
     Ok(())

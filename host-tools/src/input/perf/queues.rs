@@ -93,6 +93,7 @@ fn samples(file: &PerfFile) -> impl Iterator<Item = Stream> {
 
 fn stream(file: &PerfFile, pieces: Pieces<'static>, reference_tsc: u64) -> Stream {
     let mut config = Config { return_compression: file.unit.return_compression, ..Config::DEFAULT };
+    config.late_changes = true;
     config.events.errata = file.features.model.map(|model| model.errata()).unwrap_or_default();
     config.events.clock = file.unit.clock;
     config.events.clock.reference_tsc = reference_tsc;

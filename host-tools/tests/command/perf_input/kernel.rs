@@ -63,6 +63,13 @@ fn kcore_has_the_code_and_kallsyms_the_names() {
         copy(&desk, &format!("d/kcore_dir/{name}"), &format!("{place}/{name}"));
     }
     assert_eq!(flow(&desk, "p --buildid-dir cache"), addresses(TEXT, &[16, 18]));
+
+    // A copy with a module or the kernel elsewhere is of another boot.
+    let file = file(KERNEL_ONLY, 0, &[1; 20]).with(Origin::NOBODY, mmap("/m.ko", MODULE));
+    file.cpu(0, &visits(&[(10, TEXT + 16)])).save(&desk);
+    assert_eq!(flow(&desk, "p --buildid-dir cache"), "missing_code");
+    desk.write(format!("{place}/modules"), format!("m 64 0 - Live {MODULE:#x}\n"));
+    assert_eq!(flow(&desk, "p --buildid-dir cache"), addresses(TEXT, &[16, 18]));
     desk.write(format!("{place}/kallsyms"), kallsyms(LINKED));
     assert_eq!(flow(&desk, "p --buildid-dir cache"), "missing_code");
 }

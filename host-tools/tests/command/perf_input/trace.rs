@@ -116,6 +116,18 @@ fn bts_is_read_whole_and_in_snapshots() {
 }
 
 #[test]
+fn bts_of_a_process_with_a_low_vdso_is_of_32_bit_code() {
+    let desk = desk();
+    // `inc eax` in 32 bits, and a prefix of the second jump in 64.
+    desk.write("code", [0xeb, 0x00, 0x40, 0xeb, 0x00]);
+    let records = [0x1000, 0x1002, 0, 0x1003, 0x1005, 0].map(u64::to_le_bytes);
+    let file = File::new(USER, TraceInfo { bts: true, ..TIMED })
+        .with(at(1, 0), mmap("code", 0x1000))
+        .with(at(1, 0), mmap("[vdso]", 0xf700_0000));
+    assert_eq!(file.thread(1, records.as_flattened()).flow(&desk), "1000 1002 1003");
+}
+
+#[test]
 fn the_trace_in_each_sample_is_decoded_alone_under_its_thread() {
     let (desk, trace) = (desk(), visits(&[(10, 0x1000)]));
     let wrapped = [&[0x06; 5], &trace[..]].concat();

@@ -79,6 +79,10 @@ impl Map {
         self.path.as_os_str() == "[vdso]"
     }
 
+    pub fn is_32_bit_vdso(&self) -> bool {
+        self.is_vdso() && self.address >> 32 == 0
+    }
+
     /// Whether some file may have its code, as none has that of a heap, a stack or a JIT.
     pub fn has_file(&self) -> bool {
         let path = self.path.as_os_str().as_encoded_bytes();

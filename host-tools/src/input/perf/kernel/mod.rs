@@ -42,7 +42,7 @@ pub fn add(
     let build_id = stated.unwrap_or(&file.features.kernel_build_id);
 
     let kcore_dir = kcore_dir.filter(|it| it.is_dir());
-    let kcore_dir = kcore_dir.or_else(|| cached_kcore(binaries, build_id, anchor?));
+    let kcore_dir = kcore_dir.or_else(|| cached_kcore(binaries, build_id, anchor?, &others));
     let live = kcore_dir.as_ref().map(|it| kcore(&it.join("kcore"))).transpose()?;
     add_symbols(kcore_dir, build_id, anchor, binaries, files, recording)?;
     if let Some(map) = own {
@@ -72,15 +72,30 @@ fn kcore(path: &Path) -> Result<Vec<Mapping>> {
     Ok(elf::read(&bytes, None).map_err(|cause| Error::file(path, cause))?.mappings)
 }
 
-/// The newest copy that `perf buildid-cache --kcore` made of a kernel at the same place.
-fn cached_kcore(binaries: &Binaries<'_>, id: &[u8], anchor: Anchor<'_>) -> Option<PathBuf> {
+fn is_module(map: &Map) -> bool {
+    let name = map.path.file_name().unwrap_or_default().to_string_lossy();
+    name.contains(".ko") || name.starts_with('[')
+}
+
+/// The newest copy that `perf buildid-cache --kcore` made with the kernel and the modules among
+/// `maps` at the same places.
+fn cached_kcore(
+    binaries: &Binaries<'_>,
+    id: &[u8],
+    anchor: Anchor<'_>,
+    maps: &[&Map],
+) -> Option<PathBuf> {
     let of_build = |cache: &PathBuf| cache.join("[kernel.kcore]").join(hex::encode(id));
     let listings = binaries.caches().iter().filter_map(|cache| of_build(cache).read_dir().ok());
     let copies: BTreeSet<_> = listings.flatten().flatten().map(|entry| entry.path()).collect();
     copies.into_iter().rev().find(|copy| {
-        files::map_plain(&copy.join("kallsyms")).is_some_and(|text| {
-            symbol_map::address_of(&String::from_utf8_lossy(&text), anchor.0) == Some(anchor.1)
-        })
+        let [symbols, modules] = ["kallsyms", "modules"].map(|name| {
+            String::from_utf8_lossy(&files::map_plain(&copy.join(name)).unwrap_or_default())
+                .into_owned()
+        });
+        let is_listed =
+            |map: &&Map| !is_module(map) || modules.contains(&format!("{:#x}", map.address));
+        symbol_map::address_of(&symbols, anchor.0) == Some(anchor.1) && maps.iter().all(is_listed)
     })
 }
 
@@ -184,14 +199,16 @@ fn add_modules(
     recording: &mut Recording,
 ) {
     let (mut missing, mut addresses) = (BTreeSet::new(), None);
-    for map in maps {
+    // A module is loaded once. Each further record of it would cost a copy of its code.
+    let mut seen = BTreeSet::new();
+    for map in maps.iter().filter(|map| !is_module(map) || seen.insert(map.path.file_name())) {
         let module = binaries.module(map);
         let has_it =
             |code: &Mapping| map.address.wrapping_sub(code.address) < code.bytes.len() as u64;
         let name = map.path.file_name().unwrap_or_default().to_string_lossy();
         if live.iter().any(has_it) || map.address == 0 {
             recording.image.modules.push(module);
-        } else if name.contains(".ko") || name.starts_with('[') {
+        } else if is_module(map) {
             let is_loaded = binaries.find(&[&map.path], &module.build_id).is_ok_and(|found| {
                 let addresses = addresses.get_or_insert_with(|| symbol_addresses(recording));
                 relocatable::add(&found.bytes, &module, addresses, recording).is_some()
