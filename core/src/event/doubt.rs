@@ -109,6 +109,8 @@ impl Machine {
                 self.resume(ip);
                 self.doubt = Doubt::Fup;
             }
+            // BDM70 explains one such FUP. A second suggests that the TIP.PGE was lost.
+            (Doubt::FupWhileOff, Some(_)) => self.doubt = Doubt::Fup,
             (Doubt::Fup, None) if !self.config.errata.contains(Errata::APL12) => {
                 self.doubt = Doubt::None
             }

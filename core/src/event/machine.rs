@@ -3,7 +3,7 @@
 use super::control::Details;
 use super::doubt::Doubt;
 use super::queue::Queue;
-use super::status::Situation;
+use super::status::{Omissions, Situation};
 use super::{Clock, Config, Error, Event, Kind, Place, Reading};
 use crate::packet::{self, Ip, Packet};
 
@@ -58,6 +58,9 @@ pub(crate) struct Machine {
     pub queue: Queue,
     pub clock: Clock,
     pub last_ip: u64,
+    /// Whether a PSB+ overrules all that came before it, so that damage ends there.
+    pub trusts_psb: bool,
+    pub omissions: Omissions,
     pub(super) config: Config,
     pub(super) tracing: Tracing,
     pub(super) wait: Wait,
@@ -78,6 +81,8 @@ impl Machine {
             queue: Queue::EMPTY,
             clock: Clock::new(config),
             last_ip: 0,
+            trusts_psb: false,
+            omissions: Omissions::NONE,
             config: *config,
             tracing: Tracing::Unknown,
             wait: Wait::Nothing,

@@ -2,7 +2,7 @@
 
 use super::doubt::Doubt;
 use super::machine::{Machine, Refusal, Tracing, Wait};
-use super::{Kind, Place, Transaction};
+use super::{Error, Kind, Place, Transaction};
 use crate::cpu::Mode;
 use crate::packet::Packet;
 
@@ -31,6 +31,20 @@ impl Situation {
         ip: None,
         maintenance: None,
     };
+}
+
+/// What the last whole PSB+ rules out by saying nothing of it. Otherwise one false PIP or MODE.TSX
+/// would hold for the rest of a trace that has no true ones.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Omissions {
+    /// No transaction is open.
+    pub transaction: bool,
+    /// The trace never gives CR3.
+    pub paging: bool,
+}
+
+impl Omissions {
+    pub const NONE: Self = Self { transaction: false, paging: false };
 }
 
 pub(super) const fn mode(long: bool, default_32: bool) -> Result<Mode, Refusal> {
@@ -79,7 +93,10 @@ impl Machine {
                 let in_step = self.is_on() && self.doubt == Doubt::None;
                 let before = self.stated.mode.or(self.known.mode.filter(|_| in_step));
                 if before.is_some_and(|before| before != mode) {
-                    return Err(Refusal::Contradiction);
+                    if !self.trusts_psb || self.stated.mode.is_some() {
+                        return Err(Refusal::Contradiction);
+                    }
+                    self.hold(Kind::Error(Error::Contradiction), None, Place::Here);
                 }
                 (self.stated.mode, self.stated.interrupts) = (Some(mode), Some(interrupts));
             }
@@ -110,6 +127,12 @@ impl Machine {
         if !cut_short {
             self.weigh_psb(ip);
         }
+        let trusted = self.trusts_psb && !cut_short;
+        let transaction = trusted && self.stated.transaction.is_none();
+        let paging = trusted && ip.is_some() && self.stated.paging.is_none();
+        self.omissions = Omissions { transaction, paging };
+        self.known.transaction.take_if(|known| transaction && *known == Transaction::Inside);
+        self.known.paging.take_if(|_| paging);
         self.tracing = if ip.is_some() { Tracing::On } else { Tracing::Off };
         let place = if ip.is_some() { Place::Before } else { Place::Here };
         let first = self.queue.len();

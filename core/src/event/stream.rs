@@ -49,7 +49,7 @@ impl Stream {
             match self.reader.next(segment, true, &mut packet) {
                 Ok(size) => {
                     if self.machine.feed(self.reader.offset() - size as u64, &packet) {
-                        self.reader.lose_step();
+                        self.reader.distrust();
                     }
                 }
                 Err(Miss::Error) => self.machine.lose_packets(&self.reader.error),

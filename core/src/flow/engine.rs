@@ -6,7 +6,7 @@ use super::build::Window;
 use super::cache::{Cache, Node, NodeId};
 use super::contexts::Contexts;
 use super::returns::Returns;
-use super::{Block, Config, Detail, Gap};
+use super::{Block, Config, Detail, Gap, Recovery};
 use crate::cpu::{AddressSpace, Mode};
 use crate::event::Stream;
 use crate::image::{Code, Travel};
@@ -159,6 +159,7 @@ impl Engine {
     #[inline(never)]
     pub fn restart(&mut self) {
         self.stream.reset(&self.config.events);
+        self.stream.machine.trusts_psb = self.config.recovery == Recovery::SafePoint;
         self.forget_flow();
     }
 

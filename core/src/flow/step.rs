@@ -71,7 +71,10 @@ impl Engine {
             Kind::Sync { cut_short } => match (walk.state, event.ip) {
                 (State::On, None) if *cut_short => {}
                 (State::On, None) | (State::Off, Some(_)) => return self.contradict(),
-                (_, ip) => self.pick_up(ip),
+                (_, ip) => {
+                    self.heed_omissions();
+                    self.pick_up(ip);
+                }
             },
             Kind::Enabled { resumed } => {
                 let ip = event.ip.unwrap_or(0);
@@ -137,6 +140,17 @@ impl Engine {
             self.returns.pop();
         }
         self.start(ip);
+    }
+
+    /// Takes back what a PSB+ has ruled out.
+    #[inline(always)]
+    fn heed_omissions(&mut self) {
+        let omissions = self.stream.machine.omissions;
+        self.walk.speculative &= !omissions.transaction;
+        if omissions.paging && self.walk.space.cr3 != self.config.space.cr3 {
+            self.walk.space = self.config.space;
+            self.leave_context();
+        }
     }
 
     /// Follows the flow from an address that is certain.

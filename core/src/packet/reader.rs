@@ -139,9 +139,16 @@ impl Reader {
     }
 
     /// Gives up on the packets before the next PSB.
-    pub const fn lose_step(&mut self) {
+    const fn lose_step(&mut self) {
         self.state = State::Searching;
         self.parser.leave_block();
+    }
+
+    /// The same for packets that made no sense. They may have swallowed the start of that PSB.
+    #[inline(never)]
+    pub fn distrust(&mut self) {
+        self.cursor.jump(self.offset().saturating_sub(15).max(self.search_floor));
+        self.lose_step();
     }
 
     #[cold]
@@ -150,8 +157,7 @@ impl Reader {
             return self.stalled();
         }
         let offset = self.offset();
-        // The packets just read may have been noise that swallowed the start of a PSB.
-        self.cursor.jump(offset.saturating_sub(15).max(self.search_floor));
+        self.distrust();
         self.fail(malformed.into(), offset)
     }
 

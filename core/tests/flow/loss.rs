@@ -1,7 +1,7 @@
 //! Lost and damaged trace: each loss is one gap with its own reason, and the rest is exact.
 
 use ptrail::buffer::{Ending, Ring, Wrap};
-use ptrail::flow::Recovery;
+use ptrail::flow::{Item, Recovery};
 
 use crate::harness::*;
 
@@ -150,4 +150,47 @@ fn nothing_is_inferred_past_an_instruction_that_always_faults() {
         let history = decode(&from(0x1000, &[]), &[&[NOP], trap, &[NOP, RET]].concat());
         assert_eq!(history.inferred, [0x1000, 0x1001], "{trap:x?}");
     }
+}
+
+#[test]
+fn a_psb_that_contradicts_the_mode_is_a_gap_and_costs_no_flow_after_it() {
+    let narrow = ModeExec { long: false, default_32: true, interrupts: false };
+    let body = [&[narrow, Tip(at(0x1002))], &PSB_AT_1002[..], &[Fup(at(0x1004)), OFF]].concat();
+    let history = decode(&from(0x1000, &body), &[0xcf, NOP, 0x40, NOP]);
+    assert_eq!(history.reasons(), [Reason::Trace(event::Error::Contradiction)]);
+    assert_eq!(history.proven, [0x1000, 0x1002]);
+}
+
+#[test]
+fn a_damaged_psb_may_swallow_the_start_of_the_next() {
+    let sound = encode(&[&PSB_AT_1002[..], &[Fup(at(0x1003)), OFF]].concat());
+    for packet in [Tsc(1), Tip(at(1))] {
+        let damaged = encode(&[Psb, packet]);
+        for cut in 17..damaged.len() {
+            assert_eq!(decode(&[&damaged[..cut], &sound].concat(), &[NOP; 4]).proven, [0x1002]);
+        }
+    }
+}
+
+#[test]
+fn a_false_pip_or_transaction_holds_only_until_a_psb_omits_it() {
+    let begin = [ModeTsx { inside: true, aborted: false }, Fup(at(0x1000))];
+    let noise = [&begin[..], &[Pip { cr3: 0x5000, non_root: true }, Tip(at(0x1002))]].concat();
+    let trace = from(0x1000, &[&noise[..], &PSB_AT_1002, &[Fup(at(0x1003)), OFF]].concat());
+    let (mut arena, code) =
+        (Box::new_uninit_slice(MIN_ARENA), [Section::new(0x1000, &[0xcf, 0, NOP])]);
+    let mut decoder =
+        Decoder::init(&mut arena, &Config::DEFAULT, &trace[..], Sections::new(&code)).unwrap();
+    let last = decoder.find(|item| matches!(item, Item::Block(block) if block.ip == 0x1002));
+    assert!(matches!(last, Some(Item::Block(block)) if !block.speculative), "{last:?}");
+    assert_eq!(*decoder.detail().space, Config::DEFAULT.space);
+}
+
+#[test]
+fn two_psbs_with_an_address_outweigh_a_lost_enable() {
+    let later = [Psb, MODE_64, Fup(at(0x1003)), PsbEnd];
+    let body = [&[OFF], &PSB_AT_1002[..], &later, &[Ovf]].concat();
+    let history = decode(&from(0x1000, &body), &[0xcf, NOP, NOP, NOP]);
+    assert_eq!(history.reasons()[0], Reason::Trace(event::Error::Contradiction));
+    assert_eq!(history.proven, [0x1000, 0x1002]);
 }
