@@ -142,7 +142,7 @@ impl<'a> Tail<'a> {
                 _ if budget.is_spent() => return Poll::Pending,
                 Phase::Decoding => match decoder.run(&mut self.pass, budget) {
                     Progress::OutOfBudget => {}
-                    _ => self.end_pass(decoder),
+                    progress => self.end_pass(decoder, progress == Progress::Paused),
                 },
                 Phase::Inspecting(age) => self.inspect(age, decoder, budget),
                 _ => ready!(self.seek(decoder, budget)),
@@ -222,9 +222,11 @@ impl<'a> Tail<'a> {
     }
 
     #[inline(never)]
-    fn end_pass<T: Trace, C: Code>(&mut self, decoder: &mut Decoder<'_, T, C>) {
+    fn end_pass<T: Trace, C: Code>(&mut self, decoder: &mut Decoder<'_, T, C>, at_fault: bool) {
         let can_go_back = !self.whole && !self.is_at_limit();
         let pass = &mut self.pass;
+        // The trace may have changed or failed since an earlier pass found the fault.
+        pass.fault_offset.take_if(|_| pass.trims && !at_fault);
         if pass.fault_offset.is_some() && !pass.trims {
             (pass.trims, self.phase) = (true, Phase::Returning);
         } else if can_go_back && !pass.is_enough() {
