@@ -76,7 +76,7 @@ fn two_guests_with_one_cr3_have_their_own_code_and_the_hosts_may_be_missing() {
 }
 
 #[test]
-fn cr3_is_compared_without_its_pcid_unless_that_is_a_part_of_the_address() {
+fn cr3_is_compared_without_its_pcid_and_code_may_belong_to_several_or_to_all() {
     let process =
         |cr3, bytes| Section { address: 0x1000, bytes, scope: Scope { cr3, ..Scope::ALL } };
     let sections = [

@@ -54,7 +54,7 @@ fn a_return_with_a_deferred_tip_is_an_error_unless_compression_is_off() {
 }
 
 #[test]
-fn a_return_by_tip_pops_too() {
+fn a_return_by_tip_pops_too_so_one_ring_serves_across_a_switch_of_stacks() {
     // A retpoline, or a switch of stacks: the inner return goes elsewhere.
     let code = calling(&[0xe8, 1, 0, 0, 0, 0xcc, RET, RET]);
     let history = decode(&from(0x1000, &[Tip(at(0x100e)), tnt("T"), OFF]), &code);

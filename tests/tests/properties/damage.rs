@@ -21,9 +21,12 @@ fn a_trace_cut_at_any_byte_ends_cleanly_with_a_prefix_of_the_flow() {
         let (recording, mut reached) = (&case.recording, 0);
         let (trace, flow) = (&recording.trace, truth(&recording.flow));
         let psb_ends = offsets_of(Packet::PsbEnd, trace);
-        for cut in psb_ends[0] as usize..trace.len().min(1200) {
+        let first_psb = offsets_of(Packet::Psb, trace)[0] as usize;
+        for cut in 0..trace.len().min(1200) {
             let log = decode_from(&case, &trace[..cut]);
-            assert_eq!(gaps(&log), [], "cut at {cut}");
+            // Part of a PSB cannot be told from a trace that has none.
+            let has_no_psb = (first_psb + 1..first_psb + 16).contains(&cut);
+            assert_eq!(gaps(&log).len(), usize::from(has_no_psb), "cut at {cut}");
             let found = proven(&log);
             assert_same(&found, &flow[..found.len().min(flow.len())], cut);
             // More bytes never prove less, and a whole PSB+ proves all before it.

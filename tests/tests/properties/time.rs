@@ -35,7 +35,7 @@ fn branch_times(case: &Case) -> Vec<(Class, u64, u64)> {
 }
 
 #[test]
-fn a_branch_has_the_time_of_the_last_mtc_or_tsc() {
+fn at_every_mtc_frequency_a_branch_has_the_time_of_the_last_mtc_or_tsc() {
     for seed in seeds(16 * 12) {
         let case = clocked(seed, None);
         let (ticks, per) = period(&case);
