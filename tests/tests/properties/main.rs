@@ -3,9 +3,15 @@
 mod bts;
 mod cache;
 mod coverage;
+mod consumers;
+mod corruption;
 mod damage;
 mod flow;
 mod harness;
 mod input;
+mod linear;
 mod packets;
+#[cfg(target_os = "linux")]
+mod signal;
 mod time;
+mod unsteady;
