@@ -217,7 +217,9 @@ impl Engine {
         use Class::{Call, FarCall, IndirectCall, Interrupt, MovCr3};
         let comes_back = matches!(class, Call | IndirectCall | FarCall | Interrupt | MovCr3);
         self.walk.resume_ip = comes_back.then_some(end);
-        self.walk.filtered |= class.is_branch() && !class.is_far();
+        let is_near = class.is_branch() && !class.is_far();
+        self.walk.filtered |= is_near;
+        self.walk.interrupted_at_return &= !is_near;
         self.walk.interrupted = false;
     }
 

@@ -63,6 +63,8 @@ pub(super) struct Walk {
     /// Whether an interrupt switched tracing off last. Then it does not come back by a return, even
     /// if it comes back at a return address.
     pub interrupted: bool,
+    /// Whether one did so at the youngest return address, and the flow has not been back there.
+    pub interrupted_at_return: bool,
     /// How many instructions have run since the last packet with a place.
     pub since_anchor: u32,
     /// How many blocks have run since the trace last had a say, and a place to recognise a loop by.
@@ -97,6 +99,7 @@ impl Walk {
         resume_ip: None,
         filtered: false,
         interrupted: false,
+        interrupted_at_return: false,
         since_anchor: 0,
         silent_blocks: 0,
         loop_mark: 0,

@@ -89,6 +89,7 @@ impl Engine {
             Kind::AsyncDisabled { .. } => {
                 (walk.state, walk.resume_ip) = (State::Off, event.ip);
                 walk.interrupted = true;
+                walk.interrupted_at_return |= self.returns.peek(self.cache.nodes()) == event.ip;
             }
             Kind::Disabled => walk.state = State::Off,
             kind => {
@@ -133,11 +134,11 @@ impl Engine {
     #[inline(never)]
     pub(super) fn switch_on(&mut self, ip: u64) {
         // Then the return that pops this entry ran untraced.
-        if self.walk.filtered
-            && !self.walk.interrupted
-            && self.returns.peek(self.cache.nodes()) == Some(ip)
-        {
-            self.returns.pop();
+        if self.walk.filtered && self.returns.peek(self.cache.nodes()) == Some(ip) {
+            let was_interrupted = core::mem::take(&mut self.walk.interrupted_at_return);
+            if !was_interrupted && !self.walk.interrupted {
+                self.returns.pop();
+            }
         }
         self.start(ip);
     }

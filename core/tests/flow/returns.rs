@@ -100,3 +100,14 @@ fn a_traced_interrupt_of_untraced_code_keeps_the_ring_right() {
         assert_eq!(history.whole(), [0x1000, 0x1007, 0x100a, 0x1009, 0x1005]);
     }
 }
+
+#[test]
+fn an_interrupt_at_a_return_address_is_no_return_even_if_its_handler_is_partly_traced() {
+    // `call rax; ret; iret`. The call goes out of the filter, and then to its own return address.
+    let code = calling(&[0xff, 0xd0, RET, 0xcf]);
+    let filtered = [TipPgd(at(0x9000)), TipPge(at(0x1009)), Tip(at(0x1000)), Tip(at(0x1009))];
+    let interrupt = [Fup(at(0x1009)), OFF, TipPge(at(0x100a)), OFF, TipPge(at(0x1009))];
+    let body = [&filtered[..], &interrupt, &[tnt("TT"), OFF]].concat();
+    let history = decode(&from(0x1000, &body), &code);
+    assert_eq!(history.whole()[5..], [0x100a, 0x1009, 0x1009, 0x1005]);
+}
