@@ -159,7 +159,13 @@ impl Tail {
         let mut last = VecDeque::new();
         unit.adapt(&mut config);
         decoding.with_decoder(stream, &config, |decoder| {
-            for record in Records::new(decoder, unit, &[]).filter(is_wanted) {
+            let mut records = Records::new(decoder, unit, &[]).peekable();
+            while let Some(record) = records.next() {
+                let end = records.peek().and_then(|next| next.time);
+                let reaches = |gap| selection.thread_during(gap, end, stream).is_some();
+                if !is_wanted(&record) && !matches!(&record.what, What::Gap(gap) if reaches(gap)) {
+                    continue;
+                }
                 if last.len() == self.entries.get() {
                     last.pop_front();
                 }

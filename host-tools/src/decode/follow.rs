@@ -169,7 +169,8 @@ impl<'a> Lane<'_, 'a> {
         limit: u64,
     ) -> Flow {
         let Self { decoder, threads, held } = self;
-        let mut turn = Turn { sink, selector, threads, origin, last, limit, held: None };
+        let mut turn =
+            Turn { sink, selector, threads, origin, last, limit, held: None, passed: None };
         let mut paused = held.take().is_some_and(|(item, _)| {
             match &item {
                 Item::Block(block) => turn.block(block, decoder.detail()),
@@ -182,6 +183,9 @@ impl<'a> Lane<'_, 'a> {
             if let Some((_, time)) = turn.held {
                 *held = turn.held;
                 return ControlFlow::Continue(Some(time));
+            }
+            if let Some(gap) = turn.passed.take() {
+                paused = turn.reconsider(&gap, decoder.time()).is_break();
             }
             if paused {
                 turn.sink.sink.paused(decoder)?;
@@ -207,6 +211,8 @@ struct Turn<'t, 's, 'a, F> {
     last: &'t mut Option<(usize, Option<Thread>)>,
     limit: u64,
     held: Option<(Item, u64)>,
+    /// A gap that begins outside the selection. Only the decoder knows where it ends.
+    passed: Option<Gap>,
 }
 
 impl<'a, F: Follower<'a>> Turn<'_, '_, 'a, F> {
@@ -238,6 +244,16 @@ impl<'a, F: Follower<'a>> Turn<'_, '_, 'a, F> {
         }
         wanted
     }
+
+    /// Delivers a gap that was passed over if it reaches into the selection before its `end`.
+    fn reconsider(&mut self, gap: &Gap, end: Option<u64>) -> ControlFlow<()> {
+        let (selection, stream) = (self.selector.in_force(), self.origin.stream);
+        let Some(thread) = selection.and_then(|it| it.thread_during(gap, end, stream)) else {
+            return ControlFlow::Continue(());
+        };
+        self.enter(thread);
+        self.sink.gap(gap)
+    }
 }
 
 impl<'a, F: Follower<'a>> Sink for Turn<'_, '_, 'a, F> {
@@ -265,6 +281,10 @@ impl<'a, F: Follower<'a>> Sink for Turn<'_, '_, 'a, F> {
     fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {
         self.wait(gap.time, || Item::Gap(*gap))?;
         let thread = self.threads.gap(gap);
-        if self.admits(thread, gap.time) { self.sink.gap(gap) } else { ControlFlow::Continue(()) }
+        if self.admits(thread, gap.time) {
+            return self.sink.gap(gap);
+        }
+        self.passed = Some(*gap);
+        ControlFlow::Break(())
     }
 }

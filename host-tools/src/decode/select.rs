@@ -38,6 +38,11 @@ impl<'a> Selector<'a> {
         self.skip == 0 && self.selection.has_thread(thread) && self.selection.has_time(time)
     }
 
+    /// The selection, once the instructions that it skips are past.
+    pub fn in_force(&self) -> Option<&'a Selection> {
+        (self.skip == 0).then_some(self.selection)
+    }
+
     /// The part of `block` that is wanted. `detail` is cut to match.
     #[inline]
     pub fn cut(

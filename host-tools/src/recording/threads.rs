@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use ptrail::view::Thread;
+use ptrail::flow::{Gap, Reason};
+use ptrail::view::{Switch, Thread};
 
 use super::{Recording, Source, Stream};
 use crate::output::printable;
@@ -40,6 +41,24 @@ impl Selection {
     pub fn has_thread(&self, thread: Option<Thread>) -> bool {
         self.pid.is_none_or(|pid| thread.is_some_and(|thread| thread.pid == pid))
             && self.tid.is_none_or(|tid| thread.is_some_and(|thread| thread.tid == tid))
+    }
+
+    /// The first wanted thread that `stream` ran at a wanted time during `gap`, if there is one.
+    /// The trace goes on at the time `end`.
+    pub fn thread_during(
+        &self,
+        gap: &Gap,
+        end: Option<u64>,
+        stream: &Stream,
+    ) -> Option<Option<Thread>> {
+        let is_final = matches!(gap.reason, Reason::OutputStopped | Reason::OutputFailed);
+        let lost = gap.time.unwrap_or(0)..=end.filter(|_| !is_final).unwrap_or(u64::MAX);
+        let wanted = self.time.as_ref().unwrap_or(&lost);
+        let (first, last) = (*lost.start().max(wanted.start()), *lost.end().min(wanted.end()));
+        let later = &stream.switches[stream.switches.partition_point(|it| it.time <= first)..];
+        let later = later.iter().take_while(|it| it.time < last).map(|it| it.thread);
+        let running = Switch::at(&stream.switches, first).0.or(stream.thread());
+        [running].into_iter().chain(later).find(|it| first <= last && self.has_thread(*it))
     }
 
     /// Whether `stream` may have any of that.

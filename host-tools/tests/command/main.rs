@@ -9,6 +9,7 @@ mod elf;
 mod failures;
 mod flags;
 mod formats;
+mod gaps;
 mod perf_input;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
