@@ -2,9 +2,9 @@
 
 mod bts;
 mod cache;
-mod coverage;
 mod consumers;
 mod corruption;
+mod coverage;
 mod damage;
 mod flow;
 mod harness;

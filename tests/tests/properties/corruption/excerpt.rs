@@ -18,6 +18,9 @@ use ptrail_tests::memory::PAGE;
 
 use crate::harness::{PLENTY, code, offsets_of};
 
+/// How many bytes are kept after a PSB+. Only the packets that follow it tell what its FUP means.
+pub const LOOK_AHEAD: usize = 64;
+
 /// An instruction that a packet proves to have run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Proven {
@@ -184,8 +187,7 @@ impl Excerpt {
         let target = headers[target].start..headers.get(target + 1)?.start;
         let first = after(target.start).saturating_sub(2);
         let headers = headers.get(first..=after(target.end + PAGE) + 1)?;
-        // Only the packets after a PSB+ tell what its FUP means.
-        let (start, end) = (headers[0].start, headers.last()?.end + 64);
+        let (start, end) = (headers[0].start, headers.last()?.end + LOOK_AHEAD);
         let trace = whole[start..end.min(whole.len())].to_vec();
 
         let intact =

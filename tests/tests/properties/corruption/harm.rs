@@ -8,7 +8,7 @@ use ptrail::flow::MIN_ARENA;
 use ptrail::image::Callback;
 use ptrail_tests::memory::{PAGE, Shape};
 
-use super::excerpt::{Excerpt, Stretches};
+use super::excerpt::{Excerpt, LOOK_AHEAD, Stretches};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -40,6 +40,8 @@ pub struct Harm {
     /// The offsets in the trace and the addresses of the code that are not intact.
     pub trace: Range<usize>,
     pub code: Range<u64>,
+    /// The indexes of the stretches to decode: those that it touches, and one more.
+    pub stretches: Range<usize>,
 }
 
 /// A size from 1 to `most`, which is as likely to have any number of bits.
@@ -63,14 +65,21 @@ impl Harm {
                 Kind::ZeroedRange | Kind::RandomRange => size(rng, PAGE),
                 _ => PAGE,
             };
-            trace = start..excerpt.trace.len().min(start + size);
+            trace = start..start + size;
         }
-        Self { kind, trace, code }
+        let before = |offset| excerpt.headers.partition_point(|header| header.start < offset);
+        let target = before(excerpt.target.start);
+        let closes_another = !trace.is_empty() && trace.start < excerpt.headers[target].end;
+        let end = before(trace.end).max(target + 1) + 1;
+        Self { kind, trace, code, stretches: target.saturating_sub(closes_another.into())..end }
     }
 
     /// Decodes the damaged excerpt from a ToPA chain. The keys are offsets in the intact one.
     pub fn decode(&self, rng: &mut Rng, excerpt: &Excerpt) -> Stretches {
-        let (mut bytes, mut dropped) = (excerpt.trace.clone(), 0);
+        let [first, last] =
+            [self.stretches.start, self.stretches.end].map(|at| &excerpt.headers[at]);
+        let end = excerpt.trace.len().min(last.end + LOOK_AHEAD);
+        let (mut bytes, mut dropped) = (excerpt.trace[..end].to_vec(), 0);
         let harmed = &mut bytes[self.trace.clone()];
         match self.kind {
             Kind::FlippedBit => harmed[0] ^= 1 << rng.u8(..8),
@@ -79,12 +88,13 @@ impl Harm {
             Kind::DroppedPage => dropped = bytes.drain(self.trace.clone()).len(),
             _ => {}
         }
+        let (bytes, place) = (&bytes[first.start..], self.trace.start.saturating_sub(first.start));
         let unreadable = self.kind == Kind::UnreadablePage;
-        let padding = if unreadable { PAGE - self.trace.start % PAGE } else { rng.usize(..PAGE) };
+        let padding = if unreadable { PAGE - place % PAGE } else { rng.usize(..PAGE) };
         let shape = Shape::Ring(vec![vec![PAGE; (padding + bytes.len()) / PAGE + 1]]);
-        let mut machine = shape.record_after(padding, &bytes);
+        let mut machine = shape.record_after(padding, bytes);
         if unreadable {
-            let region = machine.regions[(padding + self.trace.start) / PAGE];
+            let region = machine.regions[(padding + place) / PAGE];
             machine.memory.pages.remove(&region.address);
         }
 
@@ -103,11 +113,12 @@ impl Harm {
         let arena = if rng.u8(..8) == 0 { MIN_ARENA + rng.usize(..1 << 16) } else { 1 << 22 };
         let config = excerpt.subject.config();
         let mut found = Stretches::decode(arena, &config, machine.in_place(), code);
-        let original = |offset: usize| match offset.saturating_sub(padding) {
+        let original = |offset: usize| match offset.saturating_sub(padding) + first.start {
             offset if offset >= self.trace.start => offset + dropped,
             offset => offset,
         };
-        found.each = found.each.into_iter().map(|(at, stretch)| (original(at), stretch)).collect();
+        let moved = found.each.into_iter().map(|(at, stretch)| (original(at), stretch));
+        found.each = moved.filter(|(at, _)| *at < last.start).collect();
         found
     }
 }

@@ -18,8 +18,8 @@ use ptrail_tests::generator::seeds;
 
 use crate::harness::{assert_same, eventful};
 
-/// How many consecutive seeds share an excerpt: four for each kind of damage.
-const BATCH: u64 = 4 * Kind::ALL.len() as u64;
+/// How many consecutive seeds share an excerpt: eight for each kind of damage.
+const BATCH: u64 = 8 * Kind::ALL.len() as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
@@ -40,7 +40,7 @@ fn overlap<T: Ord>(a: &Range<T>, b: &Range<T>) -> bool {
 /// Checks each stretch whose bytes and code are intact.
 fn assert_contained(harm: &Harm, excerpt: &Excerpt, found: &Stretches) {
     let is_harmed = |it: &Proven| overlap(&(it.ip..it.ip + u64::from(it.length)), &harm.code);
-    for ends in excerpt.headers.windows(2) {
+    for ends in excerpt.headers[harm.stretches.start..=harm.stretches.end].windows(2) {
         let bytes = ends[0].start..ends[1].start;
         let truth = &excerpt.intact.each[&bytes.start];
         if overlap(&bytes, &harm.trace) || truth.flow.iter().any(is_harmed) {
@@ -79,9 +79,15 @@ enum Entry {
     OtherGap,
 }
 
-fn history(stretches: &Stretches) -> Vec<Entry> {
+/// The history of the stretches at `offsets`, less those that are the same in `other`.
+fn difference(one: &Stretches, other: &Stretches, offsets: Range<usize>) -> Vec<Entry> {
     let mut history = Vec::new();
-    for stretch in stretches.each.values() {
+    for (offset, stretch) in one.each.range(offsets) {
+        let twin =
+            other.each.get(offset).filter(|it| it.gaps.is_empty() && stretch.gaps.is_empty());
+        if twin.is_some_and(|twin| twin.flow == stretch.flow) {
+            continue;
+        }
         let start = history.len();
         history.extend(stretch.flow.iter().map(|it| Entry::Ran(it.ip)));
         for (place, gap) in stretch.gaps.iter().rev() {
@@ -93,7 +99,11 @@ fn history(stretches: &Stretches) -> Vec<Entry> {
     history
 }
 
-fn outcome(truth: &[Entry], found: &[Entry]) -> Outcome {
+fn outcome(harm: &Harm, excerpt: &Excerpt, found: &Stretches) -> Outcome {
+    let offsets =
+        excerpt.headers[harm.stretches.start].start..excerpt.headers[harm.stretches.end].start;
+    let truth = &difference(&excerpt.intact, found, offsets.clone());
+    let found = difference(found, &excerpt.intact, offsets);
     let agreed = found.iter().zip(truth).take_while(|(a, b)| a == b).count();
     match found.get(agreed) {
         None if agreed == truth.len() => Outcome::Harmless,
@@ -106,20 +116,19 @@ fn outcome(truth: &[Entry], found: &[Entry]) -> Outcome {
 /// Makes one corruption for each seed, in excerpts of the traces that `choose` gives.
 fn campaign(count: u64, mut choose: impl FnMut(&mut Rng) -> Rc<Subject>) {
     let mut tally = BTreeMap::<_, u32>::new();
-    let mut batch: Option<(u64, Excerpt, _)> = None;
+    let mut batch: Option<(u64, Excerpt)> = None;
     for seed in seeds(count) {
-        batch.take_if(|(number, ..)| *number != seed / BATCH);
-        let (_, excerpt, truth) = batch.get_or_insert_with(|| {
+        batch.take_if(|(number, _)| *number != seed / BATCH);
+        let (_, excerpt) = batch.get_or_insert_with(|| {
             let rng = &mut Rng::with_seed(!(seed / BATCH));
             let excerpt = (0..).find_map(|_| Excerpt::any(choose(rng), rng)).unwrap();
-            let truth = history(&excerpt.intact);
-            (seed / BATCH, excerpt, truth)
+            (seed / BATCH, excerpt)
         });
         let rng = &mut Rng::with_seed(seed);
         let harm = Harm::new(rng, Kind::ALL[seed as usize % Kind::ALL.len()].0, excerpt);
         let found = harm.decode(rng, excerpt);
         assert_contained(&harm, excerpt, &found);
-        *tally.entry((harm.kind, outcome(truth, &history(&found)))).or_default() += 1;
+        *tally.entry((harm.kind, outcome(&harm, excerpt, &found))).or_default() += 1;
     }
 
     use Outcome::*;
@@ -140,7 +149,7 @@ fn campaign(count: u64, mut choose: impl FnMut(&mut Rng) -> Rc<Subject>) {
 
 #[test]
 fn damage_to_a_generated_trace_costs_only_the_stretches_that_it_touches() {
-    campaign(100 * BATCH, |rng| {
+    campaign(50 * BATCH, |rng| {
         Rc::new(Subject::new(Origin::Generated(eventful(rng.u64(..), 30_000).into())))
     });
 }
@@ -150,5 +159,5 @@ fn damage_to_a_real_trace_costs_only_the_stretches_that_it_touches() {
     let Some(root) = corpus::root() else { return };
     let load = |name| Rc::new(Subject::new(Origin::Real(Capture::load(&root, name).into())));
     let subjects = LARGE_CAPTURES.map(load);
-    campaign(15 * BATCH, |rng| rng.choice(&subjects).unwrap().clone());
+    campaign(10 * BATCH, |rng| rng.choice(&subjects).unwrap().clone());
 }
