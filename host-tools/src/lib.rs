@@ -8,6 +8,7 @@
 //! | [`thread`] | one thread's history, kept in memory, with a cursor |
 //! | [`verify`] | a capture against its digests, iced-x86 and the binaries |
 //! | [`output`] | the formats `text`, `addr` and `json`, shared by the commands |
+//! | [`script`] | the samples and lines of `perf script` |
 //! | [`perf_data`] | writes the records of a perf.data file |
 //! | `record` | a running program to a capture, by ptrace, on x86-64 Linux |
 //! | [`style`] | the flags that shape the software tracer's output |
@@ -24,6 +25,7 @@ pub mod perf_data;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod record;
 pub mod recording;
+pub mod script;
 pub mod style;
 pub mod thread;
 pub mod verify;

@@ -10,6 +10,7 @@ pub mod insns;
 pub mod packets;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod record;
+pub mod script;
 pub mod stacks;
 pub mod stats;
 pub mod tail;
@@ -29,6 +30,7 @@ Examples:
   ptrail calls crash.ptrail                   the calls and returns, indented
   ptrail insns trace.pt --elf ./program       every instruction, with symbols
   ptrail branches trace.pt --elf ./program    only the branches that were taken
+  ptrail script perf.data --itrace=b          the lines that `perf script` prints
   ptrail stats trace.pt --elf ./program       how much ran, and what is missing
   ptrail packets trace.pt                     the packets, which need no code
   ptrail info serial.log                      what a capture or a console log holds
@@ -46,6 +48,7 @@ pub enum Command {
     Calls(calls::Calls),
     Insns(insns::Insns),
     Branches(branches::Branches),
+    Script(script::Script),
     Stats(stats::Stats),
     Packets(packets::Packets),
     Info(info::Info),
@@ -63,6 +66,7 @@ impl Command {
             Self::Calls(command) => command.run(&mut out),
             Self::Insns(command) => command.run(&mut out),
             Self::Branches(command) => command.run(&mut out),
+            Self::Script(command) => command.run(&mut out),
             Self::Stats(command) => command.run(&mut out),
             Self::Packets(command) => command.run(&mut out),
             Self::Info(command) => command.run(&mut out),

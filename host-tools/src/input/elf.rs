@@ -1,5 +1,6 @@
 //! Code and symbols from executables and shared objects.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
 use object::{Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol};
@@ -135,9 +136,21 @@ pub fn read(bytes: &Bytes, base: Option<u64>) -> Result<Elf, ElfError> {
     if mappings.is_empty() {
         return Err(ElfError::NoCode);
     }
-    let symbols = file.dynamic_symbols().chain(file.symbols());
-    let symbols = symbols.filter_map(|symbol| code_symbol(&file, &symbol, shift)).collect();
+    let all = file.symbols().chain(file.dynamic_symbols());
+    let mut ranked: Vec<_> =
+        all.filter_map(|it| Some((rank(&it), code_symbol(&file, &it, shift)?))).collect();
+    // Of several names for an address, the last counts.
+    ranked.sort_by_key(|(rank, symbol)| Reverse((symbol.address, *rank)));
+    let symbols = ranked.into_iter().rev().map(|(_, symbol)| symbol).collect();
     Ok(Elf { mappings, symbols, module: None, shift })
+}
+
+/// How good a name is for its address, by perf's rule: a strong and global one, with few leading
+/// underscores, and long.
+fn rank(symbol: &object::Symbol) -> (bool, bool, Reverse<usize>, usize) {
+    let name = symbol.name_bytes().unwrap_or_default();
+    let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+    (!symbol.is_weak(), symbol.is_global(), Reverse(underscores), name.len())
 }
 
 /// The symbol, moved up by `shift`, if it names code.

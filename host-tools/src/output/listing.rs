@@ -118,10 +118,16 @@ fn formatter() -> IntelFormatter {
 }
 
 /// Output that is rendered once for each key, because a trace passes the same code again and again.
-#[derive(Debug, Default)]
-pub(super) struct Rendered<K> {
+#[derive(Debug)]
+pub(crate) struct Rendered<K> {
     places: FxHashMap<K, Range<usize>>,
     bytes: Vec<u8>,
+}
+
+impl<K> Default for Rendered<K> {
+    fn default() -> Self {
+        Self { places: FxHashMap::default(), bytes: Vec::new() }
+    }
 }
 
 impl<K: Hash + Eq> Rendered<K> {

@@ -22,6 +22,7 @@ pub use addr::Addr;
 pub use annotation::{Annotation, ColorFlag};
 pub use json::Json;
 pub use listing::Listing;
+pub(crate) use listing::Rendered;
 pub use text::Text;
 pub use writer::{Append, Output};
 

@@ -8,6 +8,8 @@ use super::{put_text, put_words};
 pub mod config {
     /// CYC packets.
     pub const CYC: u64 = 1 << 1;
+    /// Power events.
+    pub const POWER_EVENTS: u64 = 1 << 4;
     /// MTC packets.
     pub const MTC: u64 = 1 << 9;
     /// TSC packets.
@@ -53,6 +55,10 @@ impl Attribute {
         // mmap, comm, task, sample_id_all and mmap2 are always set.
         let flags: u64 = 0x84_2300
             + bits(&[(4, self.exclude_user), (5, self.exclude_kernel), (26, self.switches)]);
+        // Without the kernel goes the hypervisor, and with it go guests: perf then calls its samples
+        // `branches:u` and `branches`.
+        let flags = flags
+            + bits(&[(6, self.exclude_kernel), (20, !self.exclude_kernel && !self.exclude_user)]);
         out.put_u32_le(PMU_TYPE);
         out.put_u32_le(Self::SIZE as u32);
         put_words(out, &[self.config, 1, sample_type, 0, flags]);

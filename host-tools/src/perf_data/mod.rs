@@ -16,12 +16,14 @@
 
 mod attribute;
 mod record;
+mod session;
 
 use std::io::{self, Write};
 
 pub use attribute::{Attribute, TraceInfo, config};
 use bytes::BufMut;
 pub use record::{Mapped, Origin, Record, TRUNCATED};
+pub use session::Session;
 
 const MAGIC: &[u8; 8] = b"PERFILE2";
 const HEADER_SIZE: u64 = 104;
@@ -33,6 +35,7 @@ mod feature {
     pub const BUILD_ID: u64 = 2;
     pub const ARCHITECTURE: u64 = 6;
     pub const CPUID: u64 = 9;
+    pub const EVENTS: u64 = 12;
     pub const TRACE_INDEX: u64 = 18;
 }
 
@@ -41,6 +44,8 @@ mod feature {
 pub struct PerfData {
     /// The event.
     pub attribute: Attribute,
+    /// Its name, such as `intel_pt//u`.
+    pub event_name: Option<String>,
     /// The processor, such as `GenuineIntel,6,78,3`.
     pub cpuid: Option<String>,
     /// The records so far.
@@ -54,7 +59,7 @@ impl PerfData {
     /// A file with no records yet.
     pub fn new(attribute: Attribute) -> Self {
         let (records, build_ids, traces) = (Vec::new(), Vec::new(), Vec::new());
-        Self { attribute, cpuid: None, records, build_ids, traces }
+        Self { attribute, event_name: None, cpuid: None, records, build_ids, traces }
     }
 
     /// Adds a record.
@@ -122,7 +127,7 @@ impl PerfData {
         [&head, &self.build_ids, &self.records].into_iter().try_for_each(|part| out.write_all(part))
     }
 
-    /// The features that describe the machine, in order.
+    /// The features that describe the machine and the event, in order.
     fn descriptions(&self) -> Vec<(u64, Vec<u8>)> {
         let texts =
             [(feature::ARCHITECTURE, Some("x86_64")), (feature::CPUID, self.cpuid.as_deref())];
@@ -131,7 +136,16 @@ impl PerfData {
             put_text(&mut padded, text);
             [&(padded.len() as u32).to_le_bytes()[..], &padded].concat()
         };
-        texts.into_iter().filter_map(|(number, text)| Some((number, counted(text?)))).collect()
+        let event = self.event_name.as_ref().map(|name| {
+            let mut events = [1, Attribute::SIZE as u32].map(u32::to_le_bytes).concat();
+            self.attribute.write(&mut events);
+            events.put_u32_le(1);
+            events.put_slice(&counted(name));
+            events.put_u64_le(EVENT_ID);
+            (feature::EVENTS, events)
+        });
+        let texts = texts.into_iter().filter_map(|(number, text)| Some((number, counted(text?))));
+        texts.chain(event).collect()
     }
 }
 

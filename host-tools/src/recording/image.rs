@@ -68,7 +68,7 @@ impl Image {
 }
 
 /// Where the code of a file was loaded: a [`capture::Module`] that owns its parts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[allow(missing_docs, reason = "the fields are those of the record")]
 pub struct Module {
     pub scope: capture::Scope,

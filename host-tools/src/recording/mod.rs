@@ -6,6 +6,7 @@ mod mapped;
 mod stream;
 mod symbols;
 mod threads;
+mod viewpoint;
 
 pub use binary::Binary;
 pub use bytes::Bytes;
@@ -14,6 +15,7 @@ pub use mapped::{Mapped, MappedFile, Poke};
 pub use stream::{Source, Stream, StreamTrace};
 pub use symbols::{Location, Names, Symbol, Symbols, shown_name};
 pub use threads::{Selection, ThreadName};
+pub use viewpoint::{Placement, Viewpoint};
 
 use std::collections::HashMap;
 
@@ -50,8 +52,28 @@ pub struct Recording {
     pub notes: Vec<String>,
     /// What `info` says of an input that is no capture: names and their values.
     pub facts: Vec<(String, String)>,
+    /// What the perf.data that it came from says of its events.
+    pub perf_events: Option<PerfEvents>,
     /// The capture that it came from.
     pub capture: Option<Found>,
+}
+
+/// What shapes perf's output for a perf.data, beyond its trace.
+#[derive(Clone, Debug)]
+pub struct PerfEvents {
+    /// What perf puts after `branches` and `instructions`, such as `:uH`.
+    pub modifiers: String,
+    /// The length of the longest name of an event.
+    pub longest_name: usize,
+    /// Whether the trace and the other records can be put in order of time.
+    pub timed: bool,
+    /// Whether the kernel was traced.
+    pub traces_kernel: bool,
+}
+
+/// Whether `address` is in the upper half, where 64-bit kernels live.
+pub const fn is_kernel(address: u64) -> bool {
+    address >> 63 != 0
 }
 
 /// Why a recording was made.

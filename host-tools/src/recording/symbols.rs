@@ -181,9 +181,14 @@ impl<'a> Names<'a> {
 
     /// As [`Symbols::locate`]. Where code has replaced other code, the later symbol counts.
     pub fn locate(self, address: u64) -> Option<Location<'a>> {
+        self.symbol(address).map(|(symbol, offset)| Location { name: symbol.name(), offset })
+    }
+
+    /// The symbol that [`locate`](Self::locate) names, and how far into it `address` is.
+    pub fn symbol(self, address: u64) -> Option<(&'a Symbol, u64)> {
         self.locate_singly(address).or_else(|| {
             let (binary, linked) = self.file(address)?;
-            linked.locate(address.wrapping_sub(binary.shift))
+            linked.anywhere().symbol(address.wrapping_sub(binary.shift))
         })
     }
 
@@ -198,7 +203,7 @@ impl<'a> Names<'a> {
         holding.max_by_key(|(binary, _)| binary.module.as_ref().map(|module| module.from))
     }
 
-    fn locate_singly(self, address: u64) -> Option<Location<'a>> {
+    fn locate_singly(self, address: u64) -> Option<(&'a Symbol, u64)> {
         let all = &self.symbols.own;
         let before = &all[..all.partition_point(|symbol| symbol.address <= address)];
         let holds = |symbol: &&Symbol| {
@@ -211,6 +216,6 @@ impl<'a> Names<'a> {
             address - symbol.address < symbol.size && (*distance == 0 || !symbol.is_label)
         });
         let (_, symbol) = covering.min_by_key(|(_, symbol)| Reverse(symbol.from))?;
-        Some(Location { name: symbol.name(), offset: address - symbol.address })
+        Some((symbol, address - symbol.address))
     }
 }

@@ -14,6 +14,7 @@ mod perf_input;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
 mod sample;
+mod script;
 mod streams;
 mod support;
 mod threads;

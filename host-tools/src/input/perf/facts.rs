@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ptrail::buffer::Format;
 
 use super::format::{PerfFile, What};
-use crate::recording::{Recording, Source};
+use crate::recording::{PerfEvents, Recording, Source};
 
 /// Notes what the user should know before trusting the flow.
 pub fn note_doubts(file: &PerfFile, recording: &mut Recording) {
@@ -90,4 +90,10 @@ pub fn describe(file: &PerfFile, recording: &mut Recording) {
         fact("binary", Some(format!("{path}{id}")));
     }
     recording.facts = facts;
+    recording.perf_events = Some(PerfEvents {
+        modifiers: unit.modifiers.clone(),
+        longest_name: features.longest_event_name,
+        timed: file.is_timed(),
+        traces_kernel: unit.traces_kernel,
+    });
 }

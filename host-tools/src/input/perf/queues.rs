@@ -45,7 +45,7 @@ pub fn streams(file: &PerfFile, tasks: &Tasks) -> Vec<Stream> {
             marks.remove(&(None, tid)).or_else(|| marks.remove(&(None, None)).filter(|_| is_alone))
         });
         let parts = match file.unit.snapshots {
-            true => snapshots(&chunks, &file.unit),
+            true => snapshots(&chunks, marks.as_ref().map_or(&[], |it| &it.full), &file.unit),
             false => continuous(&chunks, marks.as_ref().map_or(0, |marks| marks.written)),
         };
         let pieces = join(parts, &marks.unwrap_or_default(), &file.unit);
@@ -148,14 +148,16 @@ fn continuous(chunks: &[&Chunk], written: u64) -> Vec<Part> {
     parts.collect()
 }
 
-/// Snapshots, each without what the one before it has.
-fn snapshots(chunks: &[&Chunk], unit: &Unit) -> Vec<Part> {
+/// Snapshots, each without what the one before it has. An export marks a hole between two as `full`.
+fn snapshots(chunks: &[&Chunk], full: &[u64], unit: &Unit) -> Vec<Part> {
     let mut parts: Vec<Part> = Vec::new();
     let mut older: &[u8] = &[];
     for chunk in chunks {
         let mut start = 0;
         if let Some(last) = parts.last_mut() {
+            let is_marked = full.binary_search(&chunk.offset).is_ok();
             let seam = match unit.format {
+                _ if is_marked => None,
                 buffer::Format::Pt => buffer::seam(older, &chunk.bytes),
                 buffer::Format::Bts(layout) => {
                     let newer = buffer::bts::overlap(older, &chunk.bytes, layout);
@@ -166,7 +168,8 @@ fn snapshots(chunks: &[&Chunk], unit: &Unit) -> Vec<Part> {
             let end = seam.map_or(older.len(), |seam| seam.older);
             let dropped = (older.len() - end).min(last.bytes.len());
             last.bytes.truncate(last.bytes.len() - dropped);
-            last.hole = seam.is_none().then_some((Fault::BetweenSnapshots, 1));
+            let fault = if is_marked { Fault::BufferFull } else { Fault::BetweenSnapshots };
+            last.hole = seam.is_none().then_some((fault, 1));
             // What could not be dropped is not repeated either.
             let undropped = older.len() - end - dropped;
             start = seam.map_or(0, |seam| seam.newer + undropped).min(chunk.bytes.len());

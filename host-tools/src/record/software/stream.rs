@@ -126,8 +126,10 @@ impl Stream {
     /// The thread is at `place`, in user mode. Says whether the instruction there is traced.
     pub fn arrive(&mut self, place: Place, now: u64) -> bool {
         self.has_32_bit_code |= place.mode == Mode::Bits32;
-        // Others have run meanwhile, so this is a context switch.
-        if self.place.is_none() && now > self.times.now + 1 {
+        // If others have run meanwhile, this is a context switch. A CPU states the time after any
+        // stay in the kernel, or perf would guess one that may lie beyond the next switch.
+        let known = if self.owner.is_some() { self.times.now } else { self.times.stated };
+        if self.place.is_none() && now > known + 1 {
             self.state_time(now);
         }
         self.times.now = self.times.now.max(now);

@@ -77,7 +77,8 @@ impl Stepper {
             is_leaving: false,
             threads: HashMap::new(),
             turns: Turns::unlimited(),
-            clock: 0,
+            // To perf, a time of zero means none.
+            clock: 1,
             signals: HashMap::new(),
             children: 0,
             expected: HashSet::from([leader]),

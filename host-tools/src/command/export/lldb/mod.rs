@@ -2,13 +2,12 @@
 
 mod executed;
 mod modules;
-mod stand_in;
 mod survey;
 
 use std::collections::{BTreeMap, HashSet};
+use std::fs;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use modules::Modules;
 use ptrail::buffer::Format;
@@ -18,7 +17,7 @@ use ptrail::view::Thread;
 use ptrail_capture::Pieces;
 use survey::Survey;
 
-use super::Export;
+use super::{Export, stand_in};
 use crate::decode::{self, Decoding, Order, Origin};
 use crate::input::lldb::description::{
     self, Big, Conversion, Cpu, CpuInfo, Description, Extra, Kernel, Process, Type,
@@ -123,7 +122,7 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
     let description = describe(&mut bundle, recording, layout, &survey)?;
     let json = serde_json::to_vec_pretty(&description).expect("all keys and paths are text");
     bundle.add(description::FILE_NAME, json.into());
-    bundle.save(folder).map_err(|cause| Error::file(folder, cause))
+    command.write_directory(&bundle.0)
 }
 
 /// Adds the traces and the modules to `bundle`, and says what they are.
@@ -245,22 +244,5 @@ impl Bundle {
         let safe = |c: char| if c.is_alphanumeric() || "+-. []".contains(c) { c } else { '_' };
         let name: String = name.chars().take(60).map(safe).collect();
         self.add(&format!("modules/{}/{name}", self.0.len()), bytes)
-    }
-
-    /// Makes `folder`, whole or not at all. Only its owner can enter it.
-    fn save(&self, folder: &Path) -> io::Result<()> {
-        let folder = folder.canonicalize().or_else(|_| std::path::absolute(folder))?;
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let mut draft = builder.tempdir_in(folder.parent().unwrap_or(&folder))?;
-        for (path, bytes) in &self.0 {
-            let path = draft.path().join(path);
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            ptrail_capture::write_whole(&path, |file| file.write_all(bytes))?;
-        }
-        fs::rename(draft.path(), folder)?;
-        draft.disable_cleanup(true);
-        Ok(())
     }
 }

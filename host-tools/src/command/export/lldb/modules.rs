@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use object::{Object, ObjectSegment};
 use ptrail::capture::Symbol;
 
+use super::Bundle;
 use super::executed::Executed;
-use super::{Bundle, stand_in};
+use crate::command::export::stand_in;
 use crate::input::Files;
 use crate::input::lldb::description::{Big, Module, Uuid};
 use crate::recording::{Binary, Recording};
@@ -68,7 +69,7 @@ impl<'a> Modules<'a> {
         let owners = std::iter::once(None).chain(pid.map(Some));
         let symbols: Vec<_> =
             owners.filter_map(|it| self.symbols.get(&it)).flatten().copied().collect();
-        bundle.add_module(path.as_ref(), stand_in::elf(runs, &symbols).into())
+        bundle.add_module(path.as_ref(), stand_in::elf(runs, &symbols, &Default::default()).into())
     }
 
     /// The module of `binary`, if all that ran within its extent is its code, and none of that

@@ -16,6 +16,7 @@ const HOST: u64 = 3;
 const RELEASE: u64 = 4;
 const CPUID: u64 = 9;
 const COMMAND_LINE: u64 = 11;
+const EVENTS: u64 = 12;
 
 /// The bit of a build-id record's `misc` that says that the id's length is stated.
 const HAS_LENGTH: u16 = 1 << 15;
@@ -34,6 +35,7 @@ pub struct Features {
     pub release: Option<String>,
     pub model: Option<Model>,
     pub command_line: Option<String>,
+    pub longest_event_name: usize,
     pub sched_switch: Option<SchedSwitch>,
 }
 
@@ -67,6 +69,15 @@ impl Features {
             COMMAND_LINE => {
                 let words = (0..content.try_get_u32_le()?).map(|_| string(content));
                 self.command_line = Some(words.collect::<Result<Vec<_>, _>>()?.join(" "));
+            }
+            EVENTS => {
+                let (count, size) = (content.try_get_u32_le()?, content.try_get_u32_le()?);
+                for _ in 0..count {
+                    take(content, size.into())?;
+                    let ids = content.try_get_u32_le()?;
+                    self.longest_event_name = self.longest_event_name.max(string(content)?.len());
+                    take(content, 8 * u64::from(ids))?;
+                }
             }
             _ => {}
         }

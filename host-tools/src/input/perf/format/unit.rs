@@ -39,6 +39,8 @@ pub struct Unit {
     pub snapshots: bool,
     pub traces_user: bool,
     pub traces_kernel: bool,
+    /// What perf puts after the names of the samples that it makes.
+    pub modifiers: String,
     /// Whether the trace has what it takes to follow the code.
     pub traces_branches: bool,
     pub return_compression: bool,
@@ -50,6 +52,20 @@ pub struct Unit {
     pub wall_clock: Option<WallClock>,
     /// The address filters, as the kernel takes them.
     pub filter: String,
+}
+
+/// A letter for each level and machine that was traced, unless those are the usual ones.
+fn modifiers(flags: AttrFlags) -> String {
+    use AttrFlags as F;
+    let levels = [('k', F::EXCLUDE_KERNEL), ('u', F::EXCLUDE_USER), ('h', F::EXCLUDE_HV)];
+    let names_levels = levels.iter().any(|(_, flag)| flags.contains(*flag));
+    let names_machines =
+        flags.contains(F::EXCLUDE_HOST) || flags.contains(F::EXCLUDE_GUEST) == names_levels;
+    let machines = [('H', F::EXCLUDE_HOST), ('G', F::EXCLUDE_GUEST)];
+    let named = (levels.into_iter().filter(|_| names_levels))
+        .chain(machines.into_iter().filter(|_| names_machines));
+    let letters: String = named.filter(|(_, flag)| !flags.contains(*flag)).map(|it| it.0).collect();
+    if letters.is_empty() { letters } else { format!(":{letters}") }
 }
 
 impl Unit {
@@ -82,6 +98,7 @@ impl Unit {
             format: if is_bts { Format::Bts(Layout::Bits64) } else { Format::Pt },
             traces_user: !event.attribute.flags.contains(AttrFlags::EXCLUDE_USER),
             traces_kernel: !event.attribute.flags.contains(AttrFlags::EXCLUDE_KERNEL),
+            modifiers: modifiers(event.attribute.flags),
             wall_clock,
             ..Self::default()
         };

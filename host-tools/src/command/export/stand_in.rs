@@ -7,17 +7,42 @@ use ptrail::capture::Symbol;
 /// The most runs in a file, which is well short of the most sections.
 pub(super) const MOST_RUNS: usize = 60_000;
 
+/// How much of the start of a file of one run its headers may take.
+pub(super) const HEADERS: u64 = 256;
+
+/// What a file is like, apart from its code and symbols.
+#[derive(Default)]
+pub(super) struct Form<'a> {
+    pub is_32_bit: bool,
+    /// Whether each address is also the offset in the file, and so is past the [`HEADERS`].
+    pub in_place: bool,
+    pub build_id: &'a [u8],
+}
+
 /// An executable with a segment for each of `runs`, which are in order of address. So what lies
 /// between them stays missing, and is not made up. It has those of `symbols` that meet a run.
-pub(super) fn elf(runs: &[(u64, Vec<u8>)], symbols: &[Symbol<'_>]) -> Vec<u8> {
+pub(super) fn elf(runs: &[(u64, Vec<u8>)], symbols: &[Symbol<'_>], form: &Form<'_>) -> Vec<u8> {
     let mut file = Vec::new();
-    let mut writer = Writer::new(Endianness::Little, true, &mut file);
+    let mut writer = Writer::new(Endianness::Little, !form.is_32_bit, &mut file);
     writer.reserve_file_header();
     writer.reserve_program_headers(runs.len() as u32);
-    let offsets: Vec<_> =
-        runs.iter().map(|(_, bytes)| writer.reserve(bytes.len() as u64, 1)).collect();
+    let place = |(address, bytes): &(u64, Vec<u8>)| {
+        if form.in_place {
+            writer.reserve_until(*address);
+        }
+        writer.reserve(bytes.len() as u64, 1)
+    };
+    let offsets: Vec<_> = runs.iter().map(place).collect();
+    let note = (!form.build_id.is_empty()).then(|| {
+        let header = [4, form.build_id.len() as u32, elf::NT_GNU_BUILD_ID.0].map(u32::to_le_bytes);
+        let mut note = [header.as_flattened(), b"GNU\0", form.build_id].concat();
+        note.resize(note.len().next_multiple_of(4), 0);
+        let name = writer.add_section_name(b".note.gnu.build-id");
+        (writer.reserve(note.len() as u64, 4), note, name)
+    });
     let text = writer.add_section_name(b".text");
     let sections: Vec<_> = runs.iter().map(|_| writer.reserve_section_index()).collect();
+    note.iter().for_each(|_| _ = writer.reserve_section_index());
     writer.reserve_null_symbol_index();
     let mut named = Vec::new();
     for symbol in symbols.iter().filter(|it| !it.name.is_empty() && !it.name.contains('\0')) {
@@ -35,11 +60,12 @@ pub(super) fn elf(runs: &[(u64, Vec<u8>)], symbols: &[Symbol<'_>]) -> Vec<u8> {
     writer.reserve_strtab_section_index();
     writer.reserve_shstrtab_section_index();
     writer.reserve_symtab();
+    writer.require_strtab();
     let tables = writer.reserve_strtab().and_then(|()| writer.reserve_shstrtab());
     writer.reserve_section_headers();
 
-    let header =
-        FileHeader { e_type: elf::ET_EXEC, e_machine: elf::EM_X86_64, ..Default::default() };
+    let e_machine = if form.is_32_bit { elf::EM_386 } else { elf::EM_X86_64 };
+    let header = FileHeader { e_type: elf::ET_EXEC, e_machine, ..Default::default() };
     tables.and_then(|()| writer.write_file_header(&header)).expect("the names have no NUL");
     writer.write_align_program_headers();
     for (&(address, ref bytes), &p_offset) in runs.iter().zip(&offsets) {
@@ -54,7 +80,11 @@ pub(super) fn elf(runs: &[(u64, Vec<u8>)], symbols: &[Symbol<'_>]) -> Vec<u8> {
             p_align: 1,
         });
     }
-    runs.iter().for_each(|(_, bytes)| writer.write(bytes));
+    let parts = offsets.iter().zip(runs.iter().map(|(_, bytes)| bytes));
+    for (offset, bytes) in parts.chain(note.iter().map(|(offset, note, _)| (offset, note))) {
+        writer.pad_until(*offset);
+        writer.write(bytes);
+    }
     writer.write_null_symbol();
     for (symbol, section, name) in named {
         writer.write_symbol(&Sym {
@@ -79,6 +109,16 @@ pub(super) fn elf(runs: &[(u64, Vec<u8>)], symbols: &[Symbol<'_>]) -> Vec<u8> {
             sh_offset,
             sh_size: bytes.len() as u64,
             sh_addralign: 1,
+            ..Default::default()
+        });
+    }
+    if let Some((sh_offset, note, name)) = note {
+        writer.write_section_header(&SectionHeader {
+            sh_name: writer.section_name_offset(Some(name)),
+            sh_type: elf::SHT_NOTE,
+            sh_offset,
+            sh_size: note.len() as u64,
+            sh_addralign: 4,
             ..Default::default()
         });
     }

@@ -1,0 +1,213 @@
+//! The text that depends on an address, made once for each.
+
+use std::path::Path;
+
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use ptrail::cpu::{AddressSpace, Mode};
+use ptrail::view::Thread;
+use ptrail::x86;
+use rustc_hash::FxHashMap;
+
+use super::fields::Fields;
+use super::sample::Flags;
+use crate::output::{Append, Rendered, printable};
+use crate::recording::{Placement, Symbol, Symbols, Viewpoint, is_kernel, shown_name};
+
+const UNKNOWN: &str = "[unknown]";
+const KERNEL: &str = "[kernel.kallsyms]";
+
+/// Where a sample was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Setting {
+    pub stream: usize,
+    pub cpu: Option<u32>,
+    pub thread: Option<Thread>,
+    pub pid: Option<u32>,
+    pub space: AddressSpace,
+    pub mode: Mode,
+}
+
+/// The ways in which an address is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Form {
+    Place(Fields),
+    Frame(Fields),
+    File,
+    Instruction(Fields, Mode),
+    Flags(Flags, Mode),
+}
+
+#[derive(Debug)]
+pub(super) struct Places<'a> {
+    pub viewpoint: Viewpoint<'a>,
+    /// The viewpoint's number.
+    pub number: u32,
+    pub mode: Mode,
+    /// Whether code in the kernel's half that belongs to no file is the kernel's own.
+    has_kernel: bool,
+    stubs: FxHashMap<&'a Path, Option<Symbols>>,
+    texts: Rendered<(u32, u64, Form)>,
+}
+
+impl<'a> Places<'a> {
+    pub fn new(viewpoint: Viewpoint<'a>, has_kernel: bool) -> Self {
+        let (stubs, texts) = Default::default();
+        Self { viewpoint, number: 0, mode: Mode::Bits64, has_kernel, stubs, texts }
+    }
+
+    /// The address, with its symbol and its file as `fields` say.
+    #[inline]
+    pub fn place(&mut self, address: u64, fields: Fields) -> &[u8] {
+        self.text(address, Form::Place(fields))
+    }
+
+    /// The same in a call chain, where user code is shown by its offset in the file.
+    pub fn frame(&mut self, address: u64, fields: Fields) -> &[u8] {
+        self.text(address, Form::Frame(fields))
+    }
+
+    /// The name of the file, in brackets.
+    pub fn file(&mut self, address: u64) -> &[u8] {
+        self.text(address, Form::File)
+    }
+
+    /// The fields `insnlen` and `insn`.
+    pub fn instruction(&mut self, address: u64, fields: Fields) -> &[u8] {
+        self.text(address, Form::Instruction(fields, self.mode))
+    }
+
+    /// The field `flags`, of a sample at `address`.
+    pub fn flags(&mut self, address: u64, flags: Flags) -> &[u8] {
+        self.text(if flags.is_far() { address } else { 0 }, Form::Flags(flags, self.mode))
+    }
+
+    #[inline]
+    fn text(&mut self, address: u64, form: Form) -> &[u8] {
+        let Self { viewpoint, has_kernel, stubs, .. } = self;
+        self.texts.get((self.number, address, form), |out| {
+            Site { viewpoint, stubs, has_kernel: *has_kernel, address }.render(form, out);
+        })
+    }
+}
+
+struct Site<'v, 'a> {
+    viewpoint: &'v mut Viewpoint<'a>,
+    stubs: &'v mut FxHashMap<&'a Path, Option<Symbols>>,
+    has_kernel: bool,
+    address: u64,
+}
+
+impl<'a> Site<'_, 'a> {
+    #[inline(never)]
+    fn render(&mut self, form: Form, out: &mut Vec<u8>) {
+        match form {
+            Form::Place(fields) => self.place(self.address, fields, out),
+            Form::Frame(fields) => {
+                let file = self.placement().filter(|_| !is_kernel(self.address));
+                let shown = file.map_or(self.address, |file| file.offset_of(self.address));
+                self.place(shown, fields, out);
+            }
+            Form::File => self.file(out),
+            Form::Instruction(fields, mode) => self.instruction(fields, mode, out),
+            Form::Flags(flags, mode) => self.flags(flags, mode, out),
+        }
+    }
+
+    fn placement(&self) -> Option<&Placement<'a>> {
+        self.viewpoint.placement(self.address).map(|index| &self.viewpoint.placements[index])
+    }
+
+    /// The symbol, and the offset in it.
+    fn symbol(&mut self) -> Option<(&Symbol, u64)> {
+        if let found @ Some(_) = self.viewpoint.names().symbol(self.address) {
+            return found;
+        }
+        let (path, at) =
+            self.placement().and_then(|it| Some((it.original?, it.offset_of(self.address))))?;
+        let stubs = self.stubs.entry(path).or_insert_with(|| super::stubs::stubs(path)).as_ref()?;
+        stubs.anywhere().symbol(at)
+    }
+
+    fn place(&mut self, shown: u64, fields: Fields, out: &mut Vec<u8>) {
+        padded_hex(out, shown);
+        if fields.contains(Fields::SYM) {
+            match self.symbol() {
+                Some((symbol, offset)) => {
+                    out.text(" ").text(&name(&symbol.raw_name));
+                    if fields.contains(Fields::SYMOFF) {
+                        out.text("+0x").hex(offset);
+                    }
+                }
+                None => _ = out.text(" ").text(UNKNOWN),
+            }
+        }
+        if fields.contains(Fields::DSO) {
+            self.file(out.text(" "));
+        }
+    }
+
+    fn file(&self, out: &mut Vec<u8>) {
+        let path = self.placement().map(|placement| placement.module.path.as_str());
+        out.text("(");
+        match path {
+            Some(path) if is_kernel(self.address) => out.text(&printable(&kernel_file(path))),
+            Some(path) => out.text(&printable(path)),
+            None => {
+                out.text(if self.has_kernel && is_kernel(self.address) { KERNEL } else { UNKNOWN })
+            }
+        };
+        out.text(")");
+    }
+
+    fn instruction(&mut self, fields: Fields, mode: Mode, out: &mut Vec<u8>) {
+        let mut bytes = self.viewpoint.instruction_bytes(self.address);
+        bytes.truncate(x86::decode(&bytes, mode).map_or(0, |decoded| decoded.length.into()));
+        if fields.contains(Fields::INSNLEN) {
+            out.text(" ilen: ").decimal(bytes.len() as u64);
+        }
+        if fields.contains(Fields::INSN) && !bytes.is_empty() {
+            out.text(" insn:");
+            bytes.iter().for_each(|byte| _ = out.display(format_args!(" {byte:02x}")));
+        }
+    }
+
+    fn flags(&mut self, flags: Flags, mode: Mode, out: &mut Vec<u8>) {
+        let name = flags.name(|| self.mnemonic(mode));
+        let extra = if flags.in_transaction { "(x)" } else { "" };
+        let text = match (flags.ends_trace, name) {
+            (false, "") => extra.trim_matches(['(', ')']).into(),
+            (false, _) => format!("{name:15}{extra:>6}"),
+            (true, "" | "jmp") => format!("{:15}{extra:>6}", "tr end"),
+            (true, _) => format!("tr end  {name:7}{extra:>6}"),
+        };
+        out.display(format_args!("  {text:21} "));
+    }
+
+    fn mnemonic(&mut self, mode: Mode) -> Mnemonic {
+        let bytes = self.viewpoint.instruction_bytes(self.address);
+        Decoder::new(mode.bits(), &bytes, DecoderOptions::NONE).decode().mnemonic()
+    }
+}
+
+/// An address, to the right of sixteen columns.
+pub(super) fn padded_hex(out: &mut Vec<u8>, address: u64) {
+    out.spaces((address | 1).leading_zeros() as usize / 4).hex(address);
+}
+
+/// A function's name, demangled as in perf, which shows no parameters or return types of C++.
+pub(super) fn name(raw: &str) -> String {
+    let is_cpp = raw.starts_with("_Z") && rustc_demangle::try_demangle(raw).is_err();
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    let short = || cpp_demangle::Symbol::new(raw).ok()?.demangle_with_options(&options).ok();
+    is_cpp.then(short).flatten().map_or_else(|| shown_name(raw), |short| printable(&short))
+}
+
+/// What perf calls the kernel's part that came from `path`.
+fn kernel_file(path: &str) -> String {
+    let file = path.rsplit('/').next().unwrap_or(path);
+    match file.split_once(".ko") {
+        Some((module, _)) => format!("[{}]", module.replace('-', "_")),
+        None if file.starts_with('[') && !file.starts_with(KERNEL) => file.into(),
+        None => KERNEL.into(),
+    }
+}
