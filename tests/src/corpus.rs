@@ -81,8 +81,10 @@ pub struct Capture {
     /// How many instructions ran.
     pub instructions: u64,
     /// The digest of their addresses, one a line in hex.
+    #[serde(default)]
     pub sha256: String,
     /// How many events of each kind there are.
+    #[serde(default)]
     pub events: BTreeMap<String, u64>,
 }
 

@@ -510,6 +510,11 @@ typedef uint8_t ptrail_wrap;
 #endif // __cplusplus
 
 /**
+ * Counts how often each edge was taken in one trace after another, with the cache kept.
+ */
+struct ptrail_coverage;
+
+/**
  * Turns a trace and its code into blocks, events and gaps.
  */
 struct ptrail_decoder;
@@ -967,6 +972,58 @@ struct ptrail_record {
 };
 
 /**
+ * An edge and its count.
+ */
+struct ptrail_edge {
+    /**
+     * The address of the branch.
+     */
+    uint64_t from;
+    /**
+     * Where it went.
+     */
+    uint64_t to;
+    /**
+     * How often.
+     */
+    uint64_t hits;
+};
+
+/**
+ * Where hits are counted: in `bitmap` if it is not null, and otherwise in `edges`. Either is
+ * borrowed until the coverage ends, and may be read between calls.
+ */
+struct ptrail_counters {
+    /**
+     * A byte for each hash of an edge, in the manner of AFL. Hits are added to what is there, up to
+     * 255, and the caller may also change it between calls.
+     */
+    uint8_t *bitmap;
+    /**
+     * A hash table of exact edges, which is filled to seven eighths. Those with no hits are free.
+     */
+    struct ptrail_edge *edges;
+    /**
+     * How many bytes or edges there are.
+     */
+    size_t size;
+};
+
+/**
+ * What is missing from the counts.
+ */
+struct ptrail_missing {
+    /**
+     * The gaps in this trace so far.
+     */
+    uint64_t gaps;
+    /**
+     * The hits of edges for which the table had no room.
+     */
+    uint64_t left_out;
+};
+
+/**
  * Instructions that ran one after another. They can lead through direct jumps and calls.
  */
 struct ptrail_block {
@@ -1286,6 +1343,51 @@ ptrail_status ptrail_header_read(const struct ptrail_header *header, struct ptra
 ptrail_status ptrail_recover(struct ptrail_record *record,
                              const struct ptrail_registers *registers,
                              const struct ptrail_memory *memory);
+
+/**
+ * The size of a buffer for a coverage that caches about `blocks` different blocks.
+ */
+size_t ptrail_coverage_size(size_t blocks);
+
+/**
+ * Builds a coverage in `buffer`, for `input` as its first trace. The settings in `input->state` hold
+ * for all later ones. It is several times as fast if they say that returns are not compressed.
+ */
+ptrail_status ptrail_coverage_init(void *buffer,
+                                   size_t size,
+                                   const struct ptrail_input *input,
+                                   const struct ptrail_code *code,
+                                   const struct ptrail_counters *counters,
+                                   struct ptrail_coverage **coverage);
+
+/**
+ * Ends a coverage. Its buffer and its counters are the caller's again.
+ */
+ptrail_status ptrail_coverage_deinit(struct ptrail_coverage *coverage);
+
+/**
+ * Counts the edges of the trace. The counters are complete with `PTRAIL_STATUS_OK`, and
+ * `PTRAIL_STATUS_MORE` means that the budget is spent. `missing` may be null.
+ */
+ptrail_status ptrail_coverage_run(struct ptrail_coverage *coverage,
+                                  struct ptrail_missing *missing,
+                                  uint64_t budget);
+
+/**
+ * Starts on another trace of the same code. The counters go on from where they are.
+ */
+ptrail_status ptrail_coverage_restart(struct ptrail_coverage *coverage,
+                                      const struct ptrail_input *input);
+
+/**
+ * Sets all counts to zero.
+ */
+ptrail_status ptrail_coverage_reset(struct ptrail_coverage *coverage);
+
+/**
+ * Forgets all cached code, because some has changed.
+ */
+ptrail_status ptrail_coverage_flush(struct ptrail_coverage *coverage);
 
 /**
  * The size of a buffer for a decoder that caches about `blocks` different blocks. With 0 it is the

@@ -19,6 +19,7 @@ pub mod bts_control;
 pub mod code;
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 pub mod control;
+pub mod coverage;
 pub mod decoder;
 pub mod export;
 pub mod input;

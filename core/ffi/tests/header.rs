@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 /// The library, and the core's files with the types that cross the boundary as they are.
-const SOURCES: [&str; 10] = [
+const SOURCES: [&str; 11] = [
     "src/lib.rs",
     "../src/buffer/bts/area.rs",
     "../src/collect/config.rs",
@@ -13,6 +13,7 @@ const SOURCES: [&str; 10] = [
     "../src/cpu/capabilities.rs",
     "../src/cpu/model.rs",
     "../src/cpu/state.rs",
+    "../src/view/coverage/counters.rs",
     "../src/x86/class.rs",
 ];
 

@@ -5,6 +5,7 @@ use super::doubt::Doubt;
 use super::queue::Queue;
 use super::status::{Omissions, Situation};
 use super::{Clock, Config, Error, Event, Kind, Place, Reading};
+use crate::cpu::Errata;
 use crate::packet::{self, Ip, Packet};
 
 /// Whether flow packets are being written.
@@ -99,8 +100,7 @@ impl Machine {
     #[inline(never)]
     pub fn reset(&mut self, config: &Config) {
         self.queue.clear();
-        self.config = *config;
-        self.clock = Clock::new(config);
+        (self.config, self.clock) = (*config, Clock::new(config));
         self.forget();
     }
 
@@ -118,6 +118,26 @@ impl Machine {
         self.queue.is_empty() && self.wait == Wait::Nothing && self.stated.mode.is_none()
     }
 
+    /// Takes a TIP.PGD or TIP.PGE that the flow engine has read while all was idle. Its event counts
+    /// as popped.
+    #[inline(always)]
+    pub fn switch(&mut self, kind: Kind, ip: Option<u64>, offset: u64) -> &Event {
+        let (tracing, place) = match kind {
+            Kind::Disabled => (Tracing::Off, Place::After),
+            _ => (Tracing::On, Place::Here),
+        };
+        (self.tracing, self.last_ip) = (tracing, ip.unwrap_or(self.last_ip));
+        let event = self.queue.popped_mut();
+        *event = Event { kind, ip, place, status: false, offset, time: self.clock.time() };
+        event
+    }
+
+    #[inline]
+    pub const fn has(&self, erratum: Errata) -> bool {
+        self.config.errata.contains(erratum)
+    }
+
+    #[inline]
     pub fn is_off(&self) -> bool {
         self.tracing == Tracing::Off
     }
@@ -170,7 +190,7 @@ impl Machine {
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn expand(&mut self, ip: Ip) -> Option<u64> {
         let address = ip.expand(self.last_ip)?;
         self.last_ip = address;

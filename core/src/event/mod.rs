@@ -22,4 +22,5 @@ pub use config::Config;
 pub use control::Control;
 pub use decoder::Decoder;
 pub use kinds::{Error, Event, Kind, Place, Transaction};
+pub(crate) use machine::Machine;
 pub(crate) use stream::Stream;

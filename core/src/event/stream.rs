@@ -1,12 +1,11 @@
 //! The packet reader and the state machine, joined.
 
-use core::ops::Range;
 use core::task::Poll;
 
+use super::Config;
 use super::machine::{Machine, Tracing, Wait};
-use super::{Config, Event, Kind, Place};
 use crate::buffer::Trace;
-use crate::packet::{Halt, Miss, Packet, Reader, SyncTo, ip_of, leading_pads};
+use crate::packet::{Halt, Miss, Packet, Reader, SyncTo};
 
 /// How many packets one step reads while waiting for an event.
 const PACKETS_PER_STEP: usize = 16;
@@ -35,16 +34,18 @@ impl Stream {
     pub fn read_past(&mut self, count: usize, segment: &[u8]) -> Result<(), Halt> {
         let (mut packets, mut packet) = (0, Packet::Pad);
         while self.machine.queue.ready() <= count {
-            let (queue, in_psb) = (&self.machine.queue, self.machine.wait == Wait::PsbEnd);
-            // A doubt is given up as late as can be, and a look ahead well before that.
-            let crowded = if count > 0 || in_psb { queue.is_crowded() } else { queue.is_full() };
             packets += 1;
-            if packets > PACKETS_PER_STEP || crowded && count > 0 {
+            if packets > PACKETS_PER_STEP {
                 return Err(Halt::Busy);
             }
-            if crowded {
-                self.machine.relieve();
-                continue;
+            // A doubt is given up as late as can be, and a look ahead well before that.
+            if self.machine.queue.is_crowded() {
+                if count > 0 {
+                    return Err(Halt::Busy);
+                } else if self.machine.wait == Wait::PsbEnd || self.machine.queue.is_full() {
+                    self.machine.relieve();
+                    continue;
+                }
             }
             match self.reader.next(segment, true, &mut packet) {
                 Ok(size) => {
@@ -61,31 +62,6 @@ impl Stream {
             }
         }
         Ok(())
-    }
-
-    /// The address in the first packet at hand after any padding, if that is of this `kind`, and
-    /// how many bytes on it begins and ends.
-    #[inline(never)]
-    pub fn peek(&self, kind: u8, segment: &[u8]) -> Option<(Option<u64>, Range<usize>)> {
-        let bytes = self.reader.packets_at_hand(segment).first_chunk::<32>()?;
-        let pads = leading_pads(bytes);
-        let (ip, size) = ip_of(kind, bytes.get(pads..)?.first_chunk()?)?;
-        Some((ip.expand(self.machine.last_ip), pads..pads + size))
-    }
-
-    /// Takes a TIP.PGD or TIP.PGE that was peeked at while all was idle. Its event counts as popped.
-    #[inline(always)]
-    pub fn switch(&mut self, kind: Kind, ip: Option<u64>, packet: Range<usize>) -> &Event {
-        let (tracing, place) = match kind {
-            Kind::Disabled => (Tracing::Off, Place::After),
-            _ => (Tracing::On, Place::Here),
-        };
-        let (machine, offset) = (&mut self.machine, self.reader.offset() + packet.start as u64);
-        self.reader.consume(packet.end);
-        (machine.tracing, machine.last_ip) = (tracing, ip.unwrap_or(machine.last_ip));
-        let event = machine.queue.popped_mut();
-        *event = Event { kind, ip, place, status: false, offset, time: machine.clock.time() };
-        event
     }
 
     /// Moves past `bytes` of flow packets while all is idle, to the state that they leave.

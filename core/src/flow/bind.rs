@@ -14,7 +14,7 @@ const LOOKAHEAD_NODES: usize = 16;
 
 impl Engine {
     fn has(&self, erratum: Errata) -> bool {
-        self.config.events.errata.contains(erratum)
+        self.stream.machine.has(erratum)
     }
 
     fn event(&self) -> &Event {
@@ -178,7 +178,7 @@ impl Engine {
             }
         };
         if matches!(event.kind, Kind::Disabled) {
-            self.switch_off(last.class, last.end());
+            self.walk.switch_off(last.class, last.end());
         }
         self.run_part(node, count, &last);
         self.returns.push(if pushes { node.return_to } else { NodeId::NONE });
@@ -209,18 +209,6 @@ impl Engine {
     #[inline]
     fn leaves_filter(&self, target: u64) -> bool {
         !self.config.filters.traces(target)
-    }
-
-    /// Notes how tracing went off, to know it when it comes back.
-    #[inline(never)]
-    pub(super) fn switch_off(&mut self, class: Class, end: u64) {
-        use Class::{Call, FarCall, IndirectCall, Interrupt, MovCr3};
-        let comes_back = matches!(class, Call | IndirectCall | FarCall | Interrupt | MovCr3);
-        self.walk.resume_ip = comes_back.then_some(end);
-        let is_near = class.is_branch() && !class.is_far();
-        self.walk.filtered |= is_near;
-        self.walk.interrupted_at_return &= !is_near;
-        self.walk.interrupted = false;
     }
 
     /// Makes all of `node` the block to deliver.

@@ -36,7 +36,9 @@ impl Engine {
         match self.stream.machine.queue.at(index).kind {
             Kind::Tip if node.class != Class::Conditional => self.indirect(node, index),
             Kind::Disabled if self.walk.outcomes.is_empty() => {
-                self.leave(node, self.stream.machine.queue.at(index).ip);
+                let to = self.stream.machine.queue.at(index).ip;
+                let taken = self.walk.leave(node, to, &self.cache, &mut self.returns);
+                self.run(node, to, taken);
                 self.walk.due = index + 1;
                 Step::Block
             }
@@ -139,22 +141,6 @@ impl Engine {
         // The events that are due have times of their own.
         self.arrive(ip.unwrap_or(0), offset, time.filter(|_| index == 0));
         Step::Block
-    }
-
-    /// Runs `node` through a branch whose packet is a TIP.PGD `to` an address.
-    #[inline(never)]
-    pub(super) fn leave(&mut self, node: &Node, to: Option<u64>) {
-        let end = self.cache.last_of(node).end();
-        self.returns.push(node.return_to);
-        // A return to untraced code belongs to a call that was not traced either.
-        if node.class == Class::Return
-            && to.is_some()
-            && self.returns.peek(self.cache.nodes()) == to
-        {
-            self.returns.pop();
-        }
-        self.run(node, to, node.class != Class::Conditional || to != Some(end));
-        self.switch_off(node.class, end);
     }
 
     /// The branch ran, but the trace breaks off before its TIP, after `index` other events.

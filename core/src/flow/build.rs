@@ -83,18 +83,12 @@ impl Window {
 
 impl Engine {
     /// Looks up the node at the position, without reading any code.
-    #[inline]
+    #[inline(never)]
     pub(super) fn look_up(&mut self, code: &dyn Code) {
         if self.walk.context == 0 {
             self.enter_context(code);
         }
-        self.find();
-    }
-
-    /// The same in a context that has its name.
-    #[inline(never)]
-    pub(super) fn find(&mut self) {
-        self.walk.node = self.cache.find(self.walk.ip, self.walk.context);
+        self.walk.node = self.cache.find_seldom(self.walk.ip, self.walk.context);
         if self.walk.came_from.0 != NodeId::NONE {
             self.link();
         }

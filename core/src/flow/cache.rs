@@ -247,6 +247,12 @@ impl Cache {
         self.probe(ip, context).0
     }
 
+    /// The same, for where a copy of the search is not worth its size.
+    #[inline(never)]
+    pub fn find_seldom(&self, ip: u64, context: u16) -> NodeId {
+        self.find(ip, context)
+    }
+
     /// The node for `ip` in `context`, unread if it is new. There must be room.
     #[inline(never)]
     pub fn insert(&mut self, ip: u64, context: u16) -> NodeId {

@@ -114,6 +114,14 @@ impl Walk {
         (self.ip, self.node, self.came_from.0) = (ip, NodeId::NONE, NodeId::NONE);
     }
 
+    /// Follows the flow from an address that is certain.
+    #[inline]
+    pub const fn start(&mut self, ip: u64) {
+        (self.state, self.guessing) = (State::On, false);
+        self.jump(ip);
+        self.anchor();
+    }
+
     /// Notes that an event has reported this time, so that it needs no tick.
     #[inline]
     pub const fn report(&mut self, time: Option<u64>) {

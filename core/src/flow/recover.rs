@@ -108,7 +108,7 @@ impl Engine {
         let is_lost = is_flow || matches!(event.kind, Kind::Error(_));
         if let Some(state) = state {
             if let (State::On, Some(ip)) = (state, ip) {
-                self.start(ip);
+                self.walk.start(ip);
                 (self.walk.guessing, self.walk.guessed_at) =
                     (recovery == Recovery::NextIp, Some(offset));
             }

@@ -78,7 +78,7 @@ impl<T: Trace, C: Code> Decoder<'_, T, C> {
         if on {
             // SAFETY: the cache has not been emptied since the id was taken.
             let id = unsafe { NodeId::from_bits(place) };
-            engine.start(engine.cache.node(id).ip);
+            engine.walk.start(engine.cache.node(id).ip);
             engine.walk.node = id;
         }
     }

@@ -9,31 +9,32 @@ use super::engine::{Delivered, Engine, State, Walk};
 use super::returns::Returns;
 use super::{Detail, Sink};
 use crate::Budget;
-use crate::event::Clock;
+use crate::event::Machine;
 use crate::image::Code;
 use crate::packet::{Frequent, Tnt, Window, leading_pads};
 use crate::x86::Class;
 
 /// Why a sprint ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stop {
+pub(super) enum Stop {
     /// A step has to take over.
     Stuck,
-    /// The next packet is not a frequent one.
-    Rare,
+
     /// The sink broke at this node, whose last instruction was taken or not.
     Paused(NodeId, bool),
+    /// The sink broke at an event.
+    PausedAtEvent,
 }
 
 /// The parts of the engine that a sprint works on, with the hottest copied to be kept in registers.
-struct Runner<'a> {
-    id: NodeId,
-    outcomes: Tnt,
-    nodes: Nodes<'a>,
-    cache: &'a Cache,
-    walk: &'a mut Walk,
-    returns: &'a mut Returns,
-    clock: &'a mut Clock,
+pub(super) struct Runner<'a> {
+    pub id: NodeId,
+    pub outcomes: Tnt,
+    pub nodes: Nodes<'a>,
+    pub cache: &'a Cache,
+    pub walk: &'a mut Walk,
+    pub returns: &'a mut Returns,
+    pub machine: &'a mut Machine,
     return_compression: bool,
 }
 
@@ -46,7 +47,7 @@ macro_rules! runner {
             cache: &$engine.cache,
             walk: &mut $engine.walk,
             returns: &mut $engine.returns,
-            clock: &mut $engine.stream.machine.clock,
+            machine: &mut $engine.stream.machine,
             return_compression: $engine.config.return_compression,
         }
     };
@@ -64,7 +65,7 @@ impl Runner<'_> {
         let id = core::mem::replace(&mut self.id, next);
         let node = self.nodes.get(id);
         let block = node.block(Some(self.nodes.get(next).ip), taken, self.walk);
-        let (instructions, time) = (self.cache.instructions_of(node), self.clock.time());
+        let (instructions, time) = (self.cache.instructions_of(node), self.machine.clock.time());
         let flow = sink.block(&block, Detail { instructions, time, space: &self.walk.space });
         flow.map_break(|()| Stop::Paused(id, taken))
     }
@@ -130,10 +131,17 @@ impl Runner<'_> {
         }
         let ip = self.nodes.get(self.id).ip;
         (self.walk.node, self.walk.ip, self.walk.outcomes) = (self.id, ip, self.outcomes);
-        self.walk.in_sprint = matches!(stop, Stop::Paused(..));
-        let Stop::Paused(id, taken) = stop else { return ControlFlow::Continue(()) };
+        self.walk.in_sprint =
+            stop != Stop::Stuck && self.walk.state == State::On && self.walk.due == 0;
+        let (id, taken) = match stop {
+            Stop::Stuck => return ControlFlow::Continue(()),
+            Stop::PausedAtEvent => return ControlFlow::Break(()),
+            Stop::Paused(id, taken) => (id, taken),
+        };
+        // An event is due if the block has left the traced code.
+        let next = if self.walk.due == 0 { Some(ip) } else { self.machine.queue.at(0).ip };
         let node = self.nodes.get(id);
-        let (block, time) = (node.block(Some(ip), taken, self.walk), self.clock.time());
+        let (block, time) = (node.block(next, taken, self.walk), self.machine.clock.time());
         *delivered = Delivered { block, steps: node.steps, time };
         ControlFlow::Break(())
     }
@@ -192,24 +200,10 @@ impl Engine {
         sink: &mut impl Sink,
         budget: &mut Budget,
     ) -> ControlFlow<()> {
-        while self.leg(segment, sink, budget)? == Stop::Rare
-            && self.detour(segment, sink, budget)?
-        {}
-        ControlFlow::Continue(())
-    }
-
-    /// The part of a sprint up to the next rare packet.
-    #[inline(always)]
-    fn leg(
-        &mut self,
-        segment: &[u8],
-        sink: &mut impl Sink,
-        budget: &mut Budget,
-    ) -> ControlFlow<(), Stop> {
         let deadline = self.deadline();
         let reader = &self.stream.reader;
         let bytes = budget.share_of(reader.packets_at_hand(segment), size_of::<Window>());
-        let (mut runner, last_ip) = (runner!(self), &mut self.stream.machine.last_ip);
+        let (mut runner, end) = (runner!(self), reader.offset() + bytes.len() as u64);
         let (mut rest, mut rest_at_outcomes) = (bytes, 0);
 
         let stop = loop {
@@ -217,7 +211,12 @@ impl Engine {
                 break stop;
             }
             let Some(window) = rest.first_chunk() else { break Stop::Stuck };
-            let Some((packet, size)) = reader.parser.frequent(window) else { break Stop::Rare };
+            let Some((packet, size)) = reader.parser.frequent(window) else {
+                match runner.detour(&mut rest, end, sink) {
+                    ControlFlow::Continue(()) => continue,
+                    ControlFlow::Break(stop) => break stop,
+                }
+            };
             let after = |size: usize| rest.get(size..).unwrap_or_default();
             match packet {
                 Frequent::Tnt(_) if !runner.outcomes.is_empty() => break Stop::Stuck,
@@ -225,13 +224,13 @@ impl Engine {
                     (runner.outcomes, rest_at_outcomes, rest) = (tnt, rest.len(), after(size));
                 }
                 Frequent::Tip(ip) => {
-                    let Some(to) = ip.expand(*last_ip) else { break Stop::Stuck };
+                    let Some(to) = ip.expand(runner.machine.last_ip) else { break Stop::Stuck };
                     let taken = runner.nodes.get(runner.id).class.is_branch();
                     let ControlFlow::Continue((next, used)) = runner.follow_tip(to) else {
                         break Stop::Stuck;
                     };
                     if used {
-                        (*last_ip, rest) = (to, after(size));
+                        (runner.machine.last_ip, rest) = (to, after(size));
                         runner.walk.anchor();
                     }
                     if let ControlFlow::Break(stop) = runner.run(next, taken, sink) {
@@ -239,29 +238,31 @@ impl Engine {
                     }
                 }
                 Frequent::Pad => rest = after(leading_pads(window)),
-                Frequent::Mtc(_) if runner.clock.is_surprised_by_mtc() => break Stop::Stuck,
+                Frequent::Mtc(_) if runner.machine.clock.is_surprised_by_mtc() => {
+                    break Stop::Stuck;
+                }
                 Frequent::Mtc(mtc) => {
-                    runner.clock.mtc(mtc);
+                    runner.machine.clock.mtc(mtc);
                     rest = after(size);
                 }
                 Frequent::Cyc(cycles) => {
-                    runner.clock.cycles(cycles);
+                    runner.machine.clock.cycles(cycles);
                     rest = after(size);
                 }
             }
             let timed = matches!(packet, Frequent::Mtc(_) | Frequent::Cyc(_));
-            if timed && runner.clock.ticks() >= deadline {
+            if timed && runner.machine.clock.ticks() >= deadline {
                 break Stop::Stuck;
             }
         };
 
         if rest_at_outcomes != 0 {
-            runner.walk.outcomes_offset = reader.offset() + (bytes.len() - rest_at_outcomes) as u64;
+            runner.walk.outcomes_offset = end - rest_at_outcomes as u64;
             runner.walk.anchor();
         }
         let (flow, used) = (runner.finish(stop, &mut self.delivered), bytes.len() - rest.len());
         self.stream.reader.consume(used);
         budget.charge(used as u64);
-        flow.map_continue(|()| stop)
+        flow
     }
 }

@@ -77,13 +77,11 @@ impl Engine {
                 }
             },
             Kind::Enabled { resumed } => {
-                let ip = event.ip.unwrap_or(0);
-                *resumed = walk.resume_ip == Some(ip);
-                self.switch_on(ip);
+                *resumed = walk.come_back(event.ip.unwrap_or(0), &self.cache, &mut self.returns);
             }
             Kind::AsyncBranch { to: Some(to) } => {
                 let to = *to;
-                self.start(to);
+                self.walk.start(to);
             }
             Kind::AsyncBranch { to: None } => walk.state = State::Unknown,
             Kind::AsyncDisabled { .. } => {
@@ -130,19 +128,6 @@ impl Engine {
         self.leave_context();
     }
 
-    /// Follows the flow from the address of a TIP.PGE.
-    #[inline(never)]
-    pub(super) fn switch_on(&mut self, ip: u64) {
-        // Then the return that pops this entry ran untraced.
-        if self.walk.filtered && self.returns.peek(self.cache.nodes()) == Some(ip) {
-            let was_interrupted = core::mem::take(&mut self.walk.interrupted_at_return);
-            if !was_interrupted && !self.walk.interrupted {
-                self.returns.pop();
-            }
-        }
-        self.start(ip);
-    }
-
     /// Takes back what a PSB+ has ruled out.
     #[inline(always)]
     fn heed_omissions(&mut self) {
@@ -154,20 +139,12 @@ impl Engine {
         }
     }
 
-    /// Follows the flow from an address that is certain.
-    #[inline]
-    pub(super) fn start(&mut self, ip: u64) {
-        (self.walk.state, self.walk.guessing) = (State::On, false);
-        self.walk.jump(ip);
-        self.walk.anchor();
-    }
-
     /// Goes on at `ip`, or with tracing off, from a point that no compressed return reaches across.
     #[inline(never)]
     pub(super) fn pick_up(&mut self, ip: Option<u64>) {
         self.returns.clear();
         match ip {
-            Some(ip) => self.start(ip),
+            Some(ip) => self.walk.start(ip),
             None if matches!(
                 self.stream.machine.queue.at(0).kind,
                 Kind::Sync { cut_short: false }

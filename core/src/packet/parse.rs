@@ -122,6 +122,13 @@ const fn ip(window: &Window) -> Option<(Ip, usize)> {
     Some((Ip::new(form, word(window, 1)), 1 + form.size()))
 }
 
+/// It must have an outcome.
+#[inline(always)]
+const fn long_tnt(window: &Window) -> Option<Tnt> {
+    let payload = word(window, 0) >> 16;
+    if payload > 1 { Some(Tnt::from_payload(payload)) } else { None }
+}
+
 /// The payload and the size of the packet in `window`, if it is of this `kind`.
 #[inline(always)]
 pub(crate) const fn ip_of(kind: u8, window: &Window) -> Option<(Ip, usize)> {
@@ -226,8 +233,10 @@ impl Parser {
                 Some((Frequent::Tnt(Tnt::from_short(header)), 1))
             } else if header == 0 {
                 Some((Frequent::Pad, 1))
-            } else if second == 0xa3 && word(window, 0) >> 17 != 0 {
-                Some((Frequent::Tnt(Tnt::from_payload(word(window, 0) >> 16)), 8))
+            } else if key(second) == LONG_TNT
+                && let Some(tnt) = long_tnt(window)
+            {
+                Some((Frequent::Tnt(tnt), 8))
             } else {
                 None
             }
@@ -259,6 +268,9 @@ impl Parser {
     #[inline(never)]
     pub(super) const fn any(&self, window: &Window, place: &mut Packet) -> Parsed {
         let [header, second, third, ..] = *window;
+        if header == 0x02 {
+            return self.extended(window, place);
+        }
         if self.in_block && header & 7 == 4 {
             let size = item_size(self.short_items);
             let packet = Packet::Bip { id: header >> 3, value: item(window, 1, size), size };
@@ -278,7 +290,6 @@ impl Parser {
             return found(place, frequent.packet(size), size);
         }
         match header {
-            0x02 => self.extended(window, place),
             0x19 => found(place, Packet::Tsc(word(window, 0) >> 8), 8),
             0x99 => mode(second, place),
             0xd9 => {
@@ -313,8 +324,10 @@ impl Parser {
             }
             CBR => found(place, Packet::Cbr(third), 4),
             TMA => self.tma(payload, place),
-            // A long TNT gets here only if it has no outcomes.
-            LONG_TNT => bad_payload(8),
+            LONG_TNT => match long_tnt(window) {
+                Some(tnt) => found(place, Packet::LongTnt(tnt), 8),
+                None => bad_payload(8),
+            },
             OVF => found(place, Packet::Ovf, 2),
             TRACE_STOP => found(place, Packet::TraceStop, 2),
             MNT if third == 0x88 => found(place, Packet::Mnt(word(window, 3)), 11),

@@ -8,17 +8,22 @@
 use super::{Packet, Parser};
 use crate::cpu::Errata;
 
-/// Not a state: the parser has to take this packet.
+/// The parser has to take this packet. Its six bits are always zero, so it leads to itself.
 const STOP: u64 = 0;
 /// Between packets. It is the only odd state.
-const BOUNDARY: u64 = 1;
-/// After a header whose packet may or may not end with the next byte.
-const MAYBE_LAST: u64 = 56;
-const LONGEST_PAYLOAD: usize = 8;
+const BOUNDARY: u64 = 7;
+/// After the header of a CYC that has more bytes, and after that of an extended packet.
+const IN_CYC: u64 = 50;
+const IN_EXTENDED: u64 = 56;
+const MOST_TO_COME: usize = 6;
 
-/// The state with this many `bytes` of a packet to come.
-const fn within(bytes: usize) -> u64 {
-    if bytes == 0 { BOUNDARY } else { 2 + 6 * bytes as u64 }
+/// The state after the `read` first bytes of a packet of this `size`.
+const fn after(read: usize, size: Option<usize>) -> u64 {
+    match size {
+        Some(size) if size == read => BOUNDARY,
+        Some(size) if size - read <= MOST_TO_COME => 8 + 6 * (size - read) as u64,
+        _ => STOP,
+    }
 }
 
 /// The packet that begins with these bytes and goes on with zeros, and its size.
@@ -31,32 +36,34 @@ const fn parse(header: u8, second: u8) -> Option<(Packet, usize)> {
     }
 }
 
-/// The size of that packet, if it means nothing to the parser's state.
+/// The size of that packet, if no later byte can spoil it and it means nothing to the parser's state.
 const fn size(header: u8, second: u8) -> Option<usize> {
-    use Packet::{Cyc, Fup, Mtc, Pad, Tip, TipPgd, TipPge, Tnt, Tsc};
+    use Packet::{Cbr, Cyc, Fup, Mtc, Pad, Pip, PsbEnd, Tip, TipPgd, TipPge, Tnt, Vmcs};
     match parse(header, second) {
-        Some((Pad | Tnt(_) | Tip(_) | TipPge(_) | TipPgd(_) | Fup(_), size)) => Some(size),
-        Some((Cyc(_) | Mtc(_) | Tsc(_), size)) => Some(size),
+        Some((Pad | Tnt(_) | Tip(_) | TipPge(_) | TipPgd(_) | Fup(_) | Mtc(_), size)) => Some(size),
+        Some((Pip { .. } | Vmcs(_) | Cbr(_) | PsbEnd, size) | (Cyc(_), size @ ..=2)) => Some(size),
         _ => None,
     }
 }
 
 #[expect(clippy::indexing_slicing, reason = "evaluated by the compiler")]
 static NEXT: [u64; 256] = {
-    const TWO_BYTE_CYC: u8 = 7;
+    const LONGER_CYC: u8 = 7;
+    const EXTENDED: u8 = 2;
     let (mut table, mut index) = ([0; 256], 0);
     while index < table.len() {
         let byte = index as u8;
-        let after_header = match (size(byte, 0), size(byte, 1)) {
-            (Some(size), Some(other)) if size == other => within(size - 1),
-            (Some(2), _) => MAYBE_LAST,
-            _ => STOP,
+        let as_header = match byte {
+            EXTENDED => IN_EXTENDED,
+            _ if byte & LONGER_CYC == LONGER_CYC => IN_CYC,
+            _ => after(1, size(byte, 0)),
         };
-        let after_second = if let Some(2) = size(TWO_BYTE_CYC, byte) { BOUNDARY } else { STOP };
-        table[index] = after_header << BOUNDARY | after_second << MAYBE_LAST;
+        table[index] = as_header << BOUNDARY
+            | after(2, size(LONGER_CYC, byte)) << IN_CYC
+            | after(2, size(EXTENDED, byte)) << IN_EXTENDED;
         let mut left = 1;
-        while left <= LONGEST_PAYLOAD {
-            table[index] |= within(left - 1) << within(left);
+        while left <= MOST_TO_COME {
+            table[index] |= after(1, Some(left)) << after(0, Some(left));
             left += 1;
         }
         index += 1;
@@ -70,13 +77,20 @@ static NEXT: [u64; 256] = {
 #[inline]
 pub(super) fn skim(bytes: &[u8]) -> (usize, usize) {
     let (mut state, mut packets, mut used) = (BOUNDARY, 0, 0);
-    for (end, &byte) in (1..).zip(bytes) {
-        state = NEXT[usize::from(byte)].wrapping_shr(state as u32);
+    for (end, chunk) in (8..).step_by(8).zip(bytes.as_chunks::<8>().0) {
+        // A byte for each of the chunk's, the last one lowest: whether a packet ends with it.
+        let mut ends = 0_u64;
+        for &byte in chunk {
+            state = NEXT[usize::from(byte)].wrapping_shr(state as u32);
+            ends = ends << 8 | state & 1;
+        }
+        packets += (ends.wrapping_mul(0x0101_0101_0101_0101) >> 56) as usize;
+        if ends != 0 {
+            used = end - ends.trailing_zeros() as usize / 8;
+        }
         if state % 64 == STOP {
             break;
         }
-        packets += (state & BOUNDARY) as usize;
-        used = core::hint::select_unpredictable(state & BOUNDARY != 0, end, used);
     }
     (packets, used)
 }

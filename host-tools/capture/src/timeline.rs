@@ -205,7 +205,15 @@ impl<'a> Timeline<'a> {
     /// The code of the process `pid` after the last change. A decoder moves it to the trace's time.
     pub fn at_end(&self, pid: Option<u32>) -> Moment<'_> {
         let epoch = self.changes.len();
-        Moment { timeline: self, pid, switches: &[], running: None, time: u64::MAX, epoch }
+        Moment {
+            timeline: self,
+            pid,
+            switches: &[],
+            running: None,
+            kept: None,
+            time: u64::MAX,
+            epoch,
+        }
     }
 
     /// The code records, oldest first.
@@ -271,6 +279,7 @@ pub struct Moment<'a> {
     pid: Option<u32>,
     switches: &'a [Switch],
     running: Option<u32>,
+    kept: Option<u32>,
     time: u64,
     epoch: usize,
 }
@@ -286,6 +295,11 @@ impl<'a> Moment<'a> {
     /// The process whose code it is.
     pub fn pid(&self) -> Option<u32> {
         self.running.or(self.pid)
+    }
+
+    /// Has this process run whatever the switches say, or with `None` follows them again.
+    pub const fn keep_to(&mut self, pid: Option<u32>) {
+        self.kept = pid;
     }
 
     /// The process that the switches have running.
@@ -352,7 +366,7 @@ impl image::Code for Moment<'_> {
             Some((first, last)) => Travel::Changed(first..=last),
             None => {
                 let (thread, first, last) = Switch::at(self.switches, time);
-                self.running = thread.map(|thread| thread.pid);
+                self.running = self.kept.or(thread.map(|thread| thread.pid));
                 let times = &self.timeline.times;
                 let (past, ahead) = times.split_at(times.partition_point(|at| *at <= time));
                 let start = past.last().map_or(first, |at| first.max(*at));

@@ -107,7 +107,7 @@ impl<'a> Decoding<'a> {
                 follower.configure(&mut config);
                 let decoder = self.decoder(arena.unwrap_or(own), stream, &config);
                 let threads = Threads::new(&stream.switches, recording.switch_address);
-                Box::new(Lane { decoder, threads, held: None })
+                Box::new(Lane { decoder, threads, kept: None, held: None })
             });
             let origin = Origin { stream, index, thread: stream.thread() };
             let flow = if is_plain && stream.switches.is_empty() {
@@ -154,6 +154,8 @@ fn run_plainly<'a>(decoder: &mut Decoder<'_>, watch: &mut Watch<'_, impl Followe
 struct Lane<'d, 'a> {
     decoder: Decoder<'d>,
     threads: Threads<'a>,
+    /// The thread whose code the decoder was told to keep to.
+    kept: Option<Thread>,
     /// The item that had to wait for other streams, and its time.
     held: Option<(Item, u64)>,
 }
@@ -168,9 +170,19 @@ impl<'a> Lane<'_, 'a> {
         last: &mut Option<(usize, Option<Thread>)>,
         limit: u64,
     ) -> Flow {
-        let Self { decoder, threads, held } = self;
-        let mut turn =
-            Turn { sink, selector, threads, origin, last, limit, held: None, passed: None };
+        let Self { decoder, threads, kept, held } = self;
+        let mut turn = Turn {
+            sink,
+            selector,
+            threads,
+            kept,
+            origin,
+            last,
+            limit,
+            held: None,
+            passed: None,
+            is_own_pause: false,
+        };
         let mut paused = held.take().is_some_and(|(item, _)| {
             match &item {
                 Item::Block(block) => turn.block(block, decoder.detail()),
@@ -180,6 +192,11 @@ impl<'a> Lane<'_, 'a> {
             .is_break()
         });
         loop {
+            if *turn.kept != turn.threads.staying() {
+                *turn.kept = turn.threads.staying();
+                decoder.code_mut().keep_to(turn.kept.map(|thread| thread.pid));
+            }
+            paused &= !std::mem::take(&mut turn.is_own_pause);
             if let Some((_, time)) = turn.held {
                 *held = turn.held;
                 return ControlFlow::Continue(Some(time));
@@ -206,6 +223,9 @@ struct Turn<'t, 's, 'a, F> {
     sink: Watch<'t, F>,
     selector: &'t mut Selector<'s>,
     threads: &'t mut Threads<'a>,
+    kept: &'t mut Option<Thread>,
+    /// Whether it broke only so that the decoder can be told.
+    is_own_pause: bool,
     origin: Origin<'a>,
     /// The stream and the thread that the follower was last told of.
     last: &'t mut Option<(usize, Option<Thread>)>,
@@ -224,6 +244,13 @@ impl<'a, F: Follower<'a>> Turn<'_, '_, 'a, F> {
         };
         self.held = Some((item(), time));
         ControlFlow::Break(())
+    }
+
+    /// Breaks if the decoder has to be told whose code to keep to.
+    #[inline]
+    fn keep_up(&mut self) -> ControlFlow<()> {
+        self.is_own_pause = *self.kept != self.threads.staying();
+        if self.is_own_pause { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
     #[inline]
@@ -265,24 +292,24 @@ impl<'a, F: Follower<'a>> Sink for Turn<'_, '_, 'a, F> {
             self.enter(thread);
             self.sink.block(&part, detail)?;
         }
-        if self.selector.is_done() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if self.selector.is_done() { ControlFlow::Break(()) } else { self.keep_up() }
     }
 
     fn event(&mut self, event: &Event) -> ControlFlow<()> {
         self.wait(event.time, || Item::Event(*event))?;
         let thread = self.threads.event(event);
         if self.admits(thread, event.time) {
-            self.sink.event(event)
-        } else {
-            ControlFlow::Continue(())
+            self.sink.event(event)?;
         }
+        self.keep_up()
     }
 
     fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {
         self.wait(gap.time, || Item::Gap(*gap))?;
         let thread = self.threads.gap(gap);
         if self.admits(thread, gap.time) {
-            return self.sink.gap(gap);
+            self.sink.gap(gap)?;
+            return self.keep_up();
         }
         self.passed = Some(*gap);
         ControlFlow::Break(())

@@ -116,6 +116,14 @@ impl<'a> Code<'a> {
         Self { captured, mapped, ..self }
     }
 
+    /// Keeps to the code of this process whatever the switches say, or with `None` follows them again.
+    pub fn keep_to(&mut self, pid: Option<u32>) {
+        [&mut self.captured, &mut self.mapped]
+            .into_iter()
+            .flatten()
+            .for_each(|code| code.keep_to(pid));
+    }
+
     /// A number that stays the same for as long as the code does.
     #[inline]
     pub fn epoch(&self) -> usize {

@@ -1,105 +1,164 @@
 //! ptrail's side of each measurement.
 
-use std::mem::MaybeUninit;
-use std::ops::ControlFlow;
+use std::time::Duration;
 
-use ptrail::Budget;
-use ptrail::buffer::Trace;
-use ptrail::flow::{Block, Config, Decoder, Detail, Gap, Item, Progress, Sink};
-use ptrail::image::{Code, Sections};
-use ptrail::view::{Entry, Executed, Instructions};
+use ptrail::buffer::bts::{Bts, Layout};
+use ptrail::cpu::{AddressSpace, ClockParameters};
+use ptrail::flow::{Config, Decoder, Progress};
+use ptrail::image::{Callback, Code, Sections};
+use ptrail::view::{Bitmap, Coverage};
+use ptrail::{Budget, packet};
+use ptrail_tests::memory::Shape;
 
-use crate::Tally;
+use crate::consumers::{self, pushed_blocks};
+use crate::input::{ARENA, Input, Memory};
+use crate::timing::{Tally, best, best_with};
 
-impl Tally {
-    #[inline]
-    fn add_proven(&mut self, entry: &Entry<Executed>) {
-        if let Entry::Flow(ran) = entry
-            && !ran.block.inferred
-        {
-            self.add(ran.instruction.ip, 1);
-        }
-    }
+pub type Plain<'a> = Decoder<'a, &'a [u8], Sections<'a>>;
+
+/// Times a new decoder in an arena of `size` bytes.
+pub fn cold(
+    input: &Input,
+    memory: &mut Memory,
+    size: usize,
+    consume: fn(&mut Plain<'_>) -> Tally,
+) -> Duration {
+    cold_with(&input.config, input, memory, size, consume)
 }
 
-struct EveryBlock(Tally);
-
-impl Sink for EveryBlock {
-    #[inline]
-    fn block(&mut self, block: &Block, _: Detail<'_>) -> ControlFlow<()> {
-        if !block.inferred {
-            self.0.add(block.ip, block.count);
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
-        ControlFlow::Continue(())
-    }
-}
-
-struct EveryInstruction(Tally);
-
-impl Sink for EveryInstruction {
-    #[inline]
-    fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
-        if !block.inferred {
-            detail.instructions.for_each(|instruction| self.0.add(instruction.ip, 1));
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
-        ControlFlow::Continue(())
-    }
-}
-
-pub fn init<'a, T: Trace>(
-    arena: &'a mut [MaybeUninit<u8>],
+fn cold_with(
     config: &Config,
-    trace: T,
-    code: Sections<'a>,
-) -> Decoder<'a, T, Sections<'a>> {
-    Decoder::init(arena, config, trace, code).unwrap()
+    input: &Input,
+    memory: &mut Memory,
+    size: usize,
+    consume: fn(&mut Plain<'_>) -> Tally,
+) -> Duration {
+    let (sections, trace) = (input.capture.code_sections(), &input.capture.trace[..]);
+    best(input.capture.instructions, || {
+        let (arena, code) = (&mut memory.arena[..size], Sections::new(&sections));
+        consume(&mut Decoder::init(arena, config, trace, code).unwrap())
+    })
 }
 
-#[inline(never)]
-pub fn pushed_blocks(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Tally {
-    let mut sink = EveryBlock(Tally::default());
-    assert_eq!(decoder.run(&mut sink, &mut Budget::unlimited()), Progress::End);
-    sink.0
+/// With no clock parameters, and a consumer that does not read the time.
+pub fn timeless(input: &Input, memory: &mut Memory) -> Option<Duration> {
+    let mut config = input.config;
+    config.events.clock = ClockParameters::default();
+    Some(cold_with(&config, input, memory, ARENA, |decoder| pushed_blocks::<false>(decoder)))
 }
 
-#[inline(never)]
-pub fn pushed_instructions(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Tally {
-    let mut sink = EveryInstruction(Tally::default());
-    assert_eq!(decoder.run(&mut sink, &mut Budget::unlimited()), Progress::End);
-    sink.0
+/// Told nothing about the trace.
+pub fn unconfigured(input: &Input, memory: &mut Memory) -> Duration {
+    cold_with(&Config::DEFAULT, input, memory, ARENA, |decoder| pushed_blocks::<false>(decoder))
 }
 
-#[inline(never)]
-pub fn pulled_blocks(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Tally {
-    let mut tally = Tally::default();
-    for item in decoder {
-        if let Item::Block(block @ Block { inferred: false, .. }) = item {
-            tally.add(block.ip, block.count);
+pub fn warm(input: &Input, memory: &mut Memory) -> Duration {
+    let (sections, trace) = (input.capture.code_sections(), &input.capture.trace[..]);
+    let code = Sections::new(&sections);
+    let mut decoder = Decoder::init(&mut memory.arena, &input.config, trace, code).unwrap();
+    best(input.capture.instructions, || {
+        decoder.rewind();
+        pushed_blocks::<false>(&mut decoder)
+    })
+}
+
+pub fn from_topa(input: &Input, memory: &mut Memory) -> Duration {
+    let (sections, mut config) = (input.capture.code_sections(), input.config);
+    config.events.clock = ClockParameters::default();
+    let tables = input.capture.trace.len().div_ceil(511 * 4096).max(2);
+    let recording = Shape::Ring(vec![vec![4096; 511]; tables]).record(&input.capture.trace);
+    best(input.capture.instructions, || {
+        let (trace, code) = (recording.in_place(), Sections::new(&sections));
+        pushed_blocks::<false>(&mut Decoder::init(&mut memory.arena, &config, trace, code).unwrap())
+    })
+}
+
+pub fn from_callback(input: &Input, memory: &mut Memory) -> Duration {
+    let (sections, trace) = (input.capture.code_sections(), &input.capture.trace[..]);
+    best(input.capture.instructions, || {
+        let mut sections = Sections::new(&sections);
+        let mut read =
+            |space: &AddressSpace, at, buffer: &mut [u8]| sections.read(space, at, buffer);
+        let code =
+            Callback::new(&mut read as &mut dyn FnMut(&AddressSpace, u64, &mut [u8]) -> usize);
+        pushed_blocks::<false>(
+            &mut Decoder::init(&mut memory.arena, &input.config, trace, code).unwrap(),
+        )
+    })
+}
+
+pub fn from_bts(input: &Input, memory: &mut Memory) -> Duration {
+    let (sections, records) = (input.capture.code_sections(), input.as_bts(&mut memory.arena));
+    let run = |(): &mut ()| {
+        let (trace, code) = (Bts::new(&records[..], Layout::Bits64), Sections::new(&sections));
+        let mut decoder = Decoder::init(&mut memory.arena, &input.config, trace, code).unwrap();
+        // Where tracing goes off, the records do not tell all that the packets did.
+        let missing =
+            pushed_blocks::<false>(&mut decoder).count.abs_diff(input.capture.instructions);
+        assert!(missing < input.capture.instructions / 100, "{missing} instructions are missing");
+    };
+    best_with(|| (), run)
+}
+
+pub fn branches(input: &Input, memory: &mut Memory) -> Duration {
+    let (sections, trace) = (input.capture.code_sections(), &input.capture.trace[..]);
+    let run = |(): &mut ()| {
+        let code = Sections::new(&sections);
+        let mut decoder = Decoder::init(&mut memory.arena, &input.config, trace, code).unwrap();
+        let tally = consumers::branches(&mut decoder);
+        assert!(tally.count > input.capture.instructions / 100);
+        tally
+    };
+    best_with(|| (), run)
+}
+
+pub fn coverage<const WARM: bool>(input: &Input, memory: &mut Memory) -> Duration {
+    let (sections, trace) = (input.capture.code_sections(), &input.capture.trace[..]);
+    let finish = |coverage: &mut Coverage<'_, &[u8], Sections<'_>, Bitmap<'_>>| {
+        assert_eq!(coverage.run(&mut Budget::unlimited()), Progress::End);
+    };
+    fn new<'a>(
+        input: &'a Input,
+        memory: &'a mut Memory,
+        code: Sections<'a>,
+    ) -> Coverage<'a, &'a [u8], Sections<'a>, Bitmap<'a>> {
+        let decoder =
+            Decoder::init(&mut memory.arena, &input.config, &input.capture.trace[..], code);
+        Coverage::new(decoder.unwrap(), Bitmap::new(&mut memory.bitmap), &mut memory.memo)
+    }
+    if !WARM {
+        return best_with(|| (), |()| finish(&mut new(input, memory, Sections::new(&sections))));
+    }
+    let mut kept = Some(new(input, memory, Sections::new(&sections)));
+    let run = |(): &mut ()| {
+        let restarted = kept.take().unwrap().restart(trace);
+        finish(kept.insert(restarted));
+    };
+    best_with(|| (), run)
+}
+
+fn packets_of(input: &Input) -> packet::Decoder<&[u8]> {
+    packet::Decoder::new(&input.capture.trace[..], input.config.events.errata)
+}
+
+pub fn packet_count(input: &Input) -> u64 {
+    packets_of(input).count() as u64
+}
+
+pub fn packets<const PULLED: bool>(input: &Input, _: &mut Memory) -> Duration {
+    best(packet_count(input), || {
+        let mut tally = Tally::default();
+        if PULLED {
+            for at in packets_of(input) {
+                tally.add(at.size as u64, 1);
+            }
+        } else {
+            packets_of(input).for_each(|at| tally.add(at.size as u64, 1));
         }
-    }
-    tally
+        tally
+    })
 }
 
-#[inline(never)]
-pub fn folded_instructions(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Tally {
-    let mut tally = Tally::default();
-    Instructions::new(decoder).for_each(|entry| tally.add_proven(&entry));
-    tally
-}
-
-#[inline(never)]
-pub fn pulled_instructions(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Tally {
-    let mut tally = Tally::default();
-    for entry in Instructions::new(decoder) {
-        tally.add_proven(&entry);
-    }
-    tally
+pub fn counted_packets(input: &Input, _: &mut Memory) -> Duration {
+    best_with(|| (), |()| packet_count(std::hint::black_box(input)))
 }

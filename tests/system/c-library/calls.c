@@ -56,6 +56,53 @@ static void blocks_are_the_observed_ones(void)
 	CHECK(runs(open_decoder(&chain, 100), 7, 50) == 2 * PAGE / trace.size);
 }
 
+/* How often the observed run went from one address to another. */
+static uint64_t observed_hits(const struct ptrail_edge *edge)
+{
+	uint64_t hits = 0;
+
+	for (size_t at = 1; at < INSTRUCTIONS; at++)
+		hits += observed[at - 1] == edge->from && observed[at] == edge->to;
+	return hits;
+}
+
+static void coverage_counts_the_observed_edges(void)
+{
+	struct ptrail_edge edges[64];
+	uint8_t bitmap[4096] = { 0 };
+	const struct ptrail_counters exact = { .edges = edges, .size = COUNT(edges) };
+	const struct ptrail_counters hashed = { .bitmap = bitmap, .size = sizeof(bitmap) };
+	const struct ptrail_input nothing = { 0 };
+	struct ptrail_coverage *coverage;
+	struct ptrail_missing missing;
+	uint64_t total = 0;
+
+	GIVES(OK, ptrail_coverage_init(buffer, sizeof(buffer), &flat, &code, &exact, &coverage));
+	GIVES(OK, ptrail_coverage_run(coverage, NULL, 0));
+	GIVES(OK, ptrail_coverage_reset(coverage));
+	for (int round = 0; round < 3; round++) {
+		GIVES(NULL, ptrail_coverage_restart(coverage, &nothing));
+		GIVES(OK, ptrail_coverage_restart(coverage, &flat));
+		GIVES(MORE, ptrail_coverage_run(coverage, &missing, 1));
+		GIVES(OK, ptrail_coverage_run(coverage, &missing, 0));
+		CHECK(missing.gaps == 0 && missing.left_out == 0);
+		GIVES(OK, ptrail_coverage_flush(coverage));
+	}
+	for (struct ptrail_edge *edge = edges; edge < edges + COUNT(edges); edge++) {
+		CHECK(edge->hits == 3 * observed_hits(edge));
+		total += edge->hits / 3;
+	}
+	CHECK(total > 10);
+	GIVES(OK, ptrail_coverage_deinit(coverage));
+
+	GIVES(TOO_SMALL, ptrail_coverage_init(buffer, ptrail_coverage_size(0) - 1, &flat, &code, &hashed, &coverage));
+	GIVES(OK, ptrail_coverage_init(buffer, ptrail_coverage_size(0), &flat, &code, &hashed, &coverage));
+	GIVES(OK, ptrail_coverage_run(coverage, NULL, 0));
+	for (size_t at = 0; at < sizeof(bitmap); at++)
+		total -= bitmap[at];
+	CHECK(total == 0);
+}
+
 static size_t read_error(void *context, const struct ptrail_space *space, uint64_t address,
 			 uint8_t *out, size_t size)
 {
@@ -212,6 +259,7 @@ int main(void)
 	flat = (struct ptrail_input){ .bytes = trace.bytes, .size = trace.size };
 
 	blocks_are_the_observed_ones();
+	coverage_counts_the_observed_edges();
 	unreadable_code_is_a_gap();
 	the_report_has_names();
 	bad_arguments_give_errors();

@@ -161,7 +161,7 @@ impl Engine {
             branch.target.is_none() && (trust == Trust::Doubted || sequel.retries);
         self.arrive_at_target(layout);
         if leaves {
-            self.switch_off(branch.class, branch.end());
+            self.walk.switch_off(branch.class, branch.end());
             (self.walk.state, self.bts.stage) = (State::Off, Stage::Leave);
         }
         if trust == Trust::Silent { Step::Nothing } else { Step::Block }

@@ -57,7 +57,8 @@ enum Watch {
 /// An item belongs to the thread that ran at its time, so a stretch between two PSBs can hold any
 /// number of threads. A switch is recorded some way before or after it is made. Given the address
 /// of the function that makes it, the thread changes exactly there; direct jumps and calls must
-/// then [end their blocks](crate::flow::Config::end_on_jump).
+/// then [end their blocks](crate::flow::Config::end_on_jump). A thread that a PSB+ has found in its
+/// own code stays until it enters the kernel, or until the next PSB+.
 #[derive(Clone, Debug)]
 pub struct Threads<'a> {
     switches: &'a [Switch],
@@ -68,13 +69,16 @@ pub struct Threads<'a> {
     due: u64,
     switch_address: Option<u64>,
     watch: Watch,
+    /// Whether a PSB+ has found the thread in its own code, which it has not left since.
+    in_program: bool,
 }
 
 impl<'a> Threads<'a> {
     /// Splits by `switches`, and at `switch_address` (that of Linux's `__switch_to`) if it is known.
     pub fn new(switches: &'a [Switch], switch_address: Option<u64>) -> Self {
+        let (watch, in_program) = (Watch::Off, false);
         let mut threads =
-            Self { switches, made: 0, thread: None, due: 0, switch_address, watch: Watch::Off };
+            Self { switches, made: 0, thread: None, due: 0, switch_address, watch, in_program };
         // What has no time is nobody's, unless there is only one thread that it can be.
         threads.make(usize::from(matches!(switches, [Switch { time: 0, .. }])));
         threads
@@ -84,7 +88,9 @@ impl<'a> Threads<'a> {
     #[inline]
     pub fn block(&mut self, block: &Block, time: Option<u64>) -> Option<Thread> {
         let Some(time) = time else { return self.thread };
-        if time >= self.due {
+        if self.in_program {
+            self.in_program = !block.class.is_far();
+        } else if time >= self.due {
             self.reach(time);
         }
         if let Some(address) = self.switch_address {
@@ -102,7 +108,20 @@ impl<'a> Threads<'a> {
         if matches!(event.kind, Kind::ClockStep { .. }) {
             self.watch = Watch::Off;
         }
-        event.time.into_iter().for_each(|time| self.reach(time));
+        let is_sync = matches!(event.kind, Kind::Sync { .. });
+        if let Some(time) = event.time.filter(|_| is_sync || !self.in_program) {
+            self.reach(time);
+        }
+        match event.kind {
+            // Only here is the time exact. Elsewhere it may lag behind a switch that has been made.
+            Kind::Sync { .. } => {
+                self.in_program = self.thread.is_some() && event.ip.is_some_and(|ip| ip >> 63 == 0);
+            }
+            Kind::Disabled | Kind::AsyncDisabled { .. } | Kind::AsyncBranch { .. } => {
+                self.in_program = false;
+            }
+            _ => {}
+        }
         if matches!(event.kind, Kind::Disabled | Kind::AsyncDisabled { .. }) {
             self.watch = Watch::Off;
         }
@@ -112,8 +131,14 @@ impl<'a> Threads<'a> {
     /// Whose flow `gap` breaks off.
     pub fn gap(&mut self, gap: &Gap) -> Option<Thread> {
         gap.time.into_iter().for_each(|time| self.reach(time));
-        self.watch = Watch::Off;
+        (self.watch, self.in_program) = (Watch::Off, false);
         self.thread
+    }
+
+    /// The thread, if it stays whatever the switches say. Then so must its code.
+    #[inline]
+    pub fn staying(&self) -> Option<Thread> {
+        self.thread.filter(|_| self.in_program)
     }
 
     fn seek(&mut self, time: u64) {

@@ -57,11 +57,6 @@ fn their_missing_binaries_are_listed_once_each_with_a_flag() {
     }
 }
 
-/// Here the time passes a switch while the old process still runs user code. libipt waits for tracing
-/// to pause. perf goes by the time, as ptrail does, and gives this flow.
-const EARLY_SWITCH: (&str, &str) =
-    ("pevent-tip_pgd-switch_cpu_wide-tsc-tip_pge", "1000 missing_code 2000");
-
 /// A vector as a perf.data in pipe form, with its records as they are.
 fn piped(vector: &Value) -> Vec<u8> {
     let bytes = |value: &Value| hex::decode(value.as_str().unwrap()).unwrap();
@@ -107,11 +102,7 @@ fn the_sideband_vectors_give_their_flow() {
         let ran = ours.iter().filter(|item| item["type"] == "instruction");
         let ran: Vec<_> =
             ran.map(|item| ["ip", "length", "pid"].map(|key| item[key].clone())).collect();
-        if name == EARLY_SWITCH.0 {
-            assert_eq!(items(&run), EARLY_SWITCH.1);
-        } else {
-            assert_eq!(ran, expected, "{name}");
-        }
+        assert_eq!(ran, expected, "{name}");
         let warns = |error: &str| vector["flow"].to_string().contains(error);
         assert_eq!(run.stderr.contains("that were lost"), warns("ptse_lost"), "{name}");
         assert_eq!(run.stderr.contains("was full"), warns("ptse_trace_lost"), "{name}");
