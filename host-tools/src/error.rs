@@ -50,6 +50,9 @@ pub enum Error {
     /// A capture fails a check, and this is the first.
     #[error("not verified: {0}")]
     Unverified(String),
+    /// The system does not let a program be recorded.
+    #[error("cannot record: {0}")]
+    Recording(String),
     /// A recorded program failed, and its exit status becomes ours.
     #[error("the program ended with {how}")]
     Program { status: u8, how: String },

@@ -10,7 +10,7 @@
 //! | [`output`] | the formats `text`, `addr` and `json`, shared by the commands |
 //! | [`script`] | the samples and lines of `perf script` |
 //! | [`perf_data`] | writes the records of a perf.data file |
-//! | `record` | a running program to a capture, by ptrace, on x86-64 Linux |
+//! | `record` | a running program to a capture, by perf events or by ptrace, on x86-64 Linux |
 //! | [`style`] | the flags that shape the software tracer's output |
 //! | [`command`] | one module for each command |
 //!

@@ -3,15 +3,16 @@
 use std::ops::RangeInclusive;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use ptrail::cpu::AddressFilters;
 use ptrail_tracer::{Habit, IpForms, Overflows, Style};
 
-use crate::Result;
 use crate::input::address_filters;
 use crate::input::values::{number, range, ratio};
+use crate::{Error, Result};
 
 /// How the emulated hardware writes PT. Each flag takes a value, as a QEMU plugin's arguments must.
 #[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "How the emulated hardware writes PT")]
+#[command(next_help_heading = "How PT is written")]
 pub struct StyleFlags {
     /// Keep only this many of the newest bytes of each stream
     #[arg(long, value_name = "BYTES", value_parser = ring)]
@@ -77,7 +78,59 @@ pub struct PtFlags {
     seed: Option<u64>,
 }
 
+/// What the flags ask of real hardware. What they leave open is chosen from what it has.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wishes {
+    /// Whether to write TSC packets.
+    pub tsc: bool,
+    /// `PSBFreq`.
+    pub psb_period: Option<u8>,
+    /// Whether to write MTC packets.
+    pub mtc: Option<bool>,
+    /// `MTCFreq`.
+    pub mtc_frequency: Option<u8>,
+    /// `CycThresh`, if CYC packets are to be written.
+    pub cyc: Option<u8>,
+    /// Whether returns are never compressed.
+    pub plain_returns: bool,
+    /// The address ranges.
+    pub filters: AddressFilters,
+}
+
 impl StyleFlags {
+    /// What they ask of real hardware, which leaves its freedoms to no one.
+    pub fn wishes(&self) -> Result<Wishes> {
+        let flags = &self.pt;
+        let emulated = [
+            ("--return-compression sometimes", flags.return_compression == Some(Habit::Sometimes)),
+            ("--returns-outlive-pauses", flags.returns_outlive_pauses.is_some()),
+            ("--deferred-tips", flags.deferred_tips.is_some()),
+            ("--long-tnts", flags.long_tnts.is_some()),
+            ("--padding", flags.padding.is_some()),
+            ("--bdm70", flags.bdm70.is_some()),
+            ("--ip-forms", flags.ip_forms.is_some()),
+            ("--overflow", flags.overflow.is_some()),
+            ("--seed", flags.seed.is_some()),
+        ];
+        if let Some((flag, _)) = emulated.iter().find(|(_, is_given)| *is_given) {
+            return Err(Error::Usage(format!("{flag} needs --backend software")));
+        }
+        let period = |bytes| {
+            let why =
+                "the hardware takes a --psb-period that is a power of two from 2048 to 64 MiB";
+            (0..16).find(|n| 2048 << n == bytes).ok_or(Error::Usage(why.into()))
+        };
+        Ok(Wishes {
+            tsc: flags.tsc.unwrap_or(true),
+            psb_period: flags.psb_period.map(period).transpose()?,
+            mtc: flags.mtc,
+            mtc_frequency: flags.mtc_freq,
+            cyc: flags.cyc,
+            plain_returns: flags.return_compression == Some(Habit::Never),
+            filters: address_filters(&flags.filter, &flags.stop_range)?,
+        })
+    }
+
     /// The style, for all privilege levels and address spaces. A tracer checks it when it is made.
     pub fn style(&self) -> Result<Style> {
         let (flags, usual) = (&self.pt, Style::default());
@@ -106,7 +159,7 @@ impl StyleFlags {
     }
 }
 
-fn ring(text: &str) -> std::result::Result<usize, String> {
+pub(crate) fn ring(text: &str) -> std::result::Result<usize, String> {
     // Under 4 GiB, since one is allocated for each CPU or thread.
     number::<u32>(text).map(|size| size as usize)
 }

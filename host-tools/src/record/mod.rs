@@ -1,7 +1,7 @@
-//! Recording without tracing hardware, on x86-64 Linux.
+//! Recording a program's user code, on x86-64 Linux.
 //!
-//! A [`Stepper`] runs the program and makes observations. A [`Recorder`] turns them into what
-//! user-only tracing would have written, and keeps the code that ran.
+//! A [`Stepper`] runs the program and makes observations. A [`Recorder`] passes them to a collector
+//! and its back end: [`Software`] writes what tracing would have, and [`perf`] drives the hardware.
 //!
 //! ```
 //! use std::process::Command;
@@ -22,6 +22,7 @@
 //! ```
 
 mod modules;
+pub mod perf;
 mod process;
 mod recorded;
 mod recorder;

@@ -2,17 +2,16 @@
 //!
 //! A trace decodes without any of this, so whatever cannot be read is left out.
 
-use std::fs::{self, File};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use procfs_core::FromRead;
-use procfs_core::process::{MMapPath, MemoryMap, MemoryMaps};
+use procfs_core::process::{MMapPath, MemoryMap};
 
+use super::process;
 use super::software::Times;
-use crate::input::{Files, elf};
-use crate::recording::{Bytes, Symbol};
+use crate::input::Files;
+use crate::input::elf::{self, Elf};
+use crate::recording::Symbol;
 
 pub(super) struct Module {
     pub addresses: Range<u64>,
@@ -60,8 +59,7 @@ impl Modules {
         address: u64,
         times: Times,
     ) -> Option<(Range<u64>, Option<usize>)> {
-        let text = fs::read(proc.join("maps")).ok()?;
-        let maps = MemoryMaps::from_read(String::from_utf8_lossy(&text).as_bytes()).ok()?.0;
+        let maps = process::maps(proc)?;
         let map = maps.iter().find(|map| addresses(map).contains(&address))?;
         let range = addresses(map);
         let meets = |module: &Module| {
@@ -100,7 +98,7 @@ impl Module {
                 let content = path.is_file().then(|| Files::default().read(path).ok());
                 (path.to_string_lossy().into_owned(), content.flatten())
             }
-            MMapPath::Vdso => ("[vdso]".into(), read_memory(proc, addresses(map))),
+            MMapPath::Vdso => ("[vdso]".into(), process::read_memory(proc, addresses(map))),
             _ => return None,
         };
         let content = content.unwrap_or_default();
@@ -109,25 +107,27 @@ impl Module {
         });
         let elf = head.and_then(|head| elf::read(&content, Some(head.address.0)).ok());
         Some(Self {
-            addresses: addresses(map),
-            file_offset: map.offset,
-            path,
-            build_id: elf::build_id(&content).unwrap_or_default().to_vec(),
-            symbols: elf.map(|elf| elf.symbols).unwrap_or_default(),
             from,
-            until: None,
-            last_use: 0,
             inode: map.inode,
+            ..Self::new(addresses(map), map.offset, path, &content, elf)
         })
+    }
+
+    /// A mapping of `content` that holds for all time, with the symbols of `elf`.
+    pub fn new(
+        addresses: Range<u64>,
+        file_offset: u64,
+        path: String,
+        content: &[u8],
+        elf: Option<Elf>,
+    ) -> Self {
+        let build_id = elf::build_id(content).unwrap_or_default().to_vec();
+        let symbols = elf.map(|elf| elf.symbols).unwrap_or_default();
+        let (from, until, last_use, inode) = Default::default();
+        Self { addresses, file_offset, path, build_id, symbols, from, until, last_use, inode }
     }
 }
 
 fn addresses(map: &MemoryMap) -> Range<u64> {
     map.address.0..map.address.1
-}
-
-fn read_memory(proc: &Path, addresses: Range<u64>) -> Option<Bytes> {
-    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
-    File::open(proc.join("mem")).ok()?.read_exact_at(&mut bytes, addresses.start).ok()?;
-    Some(bytes.into())
 }

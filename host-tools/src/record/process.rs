@@ -1,9 +1,15 @@
 //! What `/proc` says of a process.
 
-use std::fs;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
+use procfs_core::FromRead;
+use procfs_core::process::{MemoryMap, MemoryMaps};
 use ptrail::view::Thread;
+
+use crate::recording::Bytes;
 
 /// The ids of its threads, or none if it has ended.
 pub(super) fn threads(process: u32) -> impl Iterator<Item = u32> {
@@ -20,4 +26,15 @@ pub(super) fn folder(Thread { pid, tid }: Thread) -> PathBuf {
 pub(super) fn name(thread: Thread) -> Option<String> {
     let name = fs::read(folder(thread).join("comm")).ok()?;
     Some(String::from_utf8_lossy(name.trim_ascii_end()).into_owned())
+}
+
+pub(super) fn maps(folder: &Path) -> Option<Vec<MemoryMap>> {
+    let text = fs::read(folder.join("maps")).ok()?;
+    Some(MemoryMaps::from_read(String::from_utf8_lossy(&text).as_bytes()).ok()?.0)
+}
+
+pub(super) fn read_memory(folder: &Path, addresses: Range<u64>) -> Option<Bytes> {
+    let mut bytes = vec![0; (addresses.end - addresses.start) as usize];
+    File::open(folder.join("mem")).ok()?.read_exact_at(&mut bytes, addresses.start).ok()?;
+    Some(bytes.into())
 }

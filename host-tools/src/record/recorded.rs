@@ -49,9 +49,10 @@ pub(super) struct Process {
     pub modules: Vec<Module>,
 }
 
-/// Bytes that lie side by side and hold from the same time.
+/// Bytes that lie side by side and hold for the same time.
 pub(super) struct Run {
     pub from: u64,
+    pub until: Option<u64>,
     pub address: u64,
     pub bytes: Bytes,
 }
@@ -125,8 +126,8 @@ impl Recorded {
 impl Process {
     fn describe<'a>(&'a self, capture: &mut Capture<'a>) {
         let scope = Scope::process(self.pid);
-        for &Run { from, address, ref bytes } in &self.code {
-            capture.code.push(Code { scope, from, until: None, address, bytes });
+        for &Run { from, until, address, ref bytes } in &self.code {
+            capture.code.push(Code { scope, from, until, address, bytes });
         }
         for module in &self.modules {
             let Module { ref addresses, from, until, .. } = *module;

@@ -24,21 +24,10 @@ pub struct Recorder<S = Software> {
 
 impl Recorder {
     /// A software recorder for the process with this id.
-    ///
-    /// # Panics
-    ///
-    /// If the process has more than [`MOST_BUFFERS`] threads already.
     pub fn new(setup: Setup, process: u32) -> Self {
-        Self::software(setup, process).expect("a setup has been checked")
-    }
-
-    pub(crate) fn software(
-        setup: Setup,
-        process: u32,
-    ) -> Result<Self, Refusal<<Software as Backend>::Error>> {
         let settings = Settings { tsc: setup.has_time(), ..Settings::default() };
         let plan = Plan { settings, per_cpu: setup.cpus().is_some(), limit: None };
-        Self::start(Software::new(setup, process), plan)
+        Self::start(Software::new(setup, process), plan).expect("a setup has been checked")
     }
 }
 

@@ -1,9 +1,11 @@
 //! `ptrail record`.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
@@ -19,7 +21,7 @@ const RECORD: &str = "record --backend software -o run.ptrail";
 fn desk() -> Desk {
     let (desk, echo) = (Desk::new(), Program::with_libc("echo.c"));
     // A file that this process wrote may be open in a child of another test, and so not runnable.
-    let copied = std::process::Command::new("cp").arg(&echo.path).arg(desk.path()).status();
+    let copied = Command::new("cp").arg(&echo.path).arg(desk.path()).status();
     assert!(copied.unwrap().success());
     desk
 }
@@ -130,7 +132,14 @@ fn changed_code_with_no_time_is_pointed_out() {
 fn mistakes_are_refused_before_anything_runs() {
     let desk = Desk::new();
     for (flags, status, cause) in [
-        ("-o run.ptrail", 2, "--backend software"),
+        ("-o run.ptrail --padding always", 2, "--padding needs --backend software"),
+        ("-o run.ptrail --truth truth", 2, "need --backend software"),
+        ("-o run.ptrail --ring 5000", 2, "power of two"),
+        ("-o run.ptrail --psb-period 100", 2, "power of two"),
+        ("-o run.ptrail --pid 1", 2, "cannot be used with"),
+        ("--backend software -o run.ptrail --per-cpu --tsc off", 2, "need TSC packets"),
+        ("--backend software -o run.ptrail --cpus 5000", 2, "4096 at most"),
+        ("--backend software -o run.ptrail --per-cpu --bts", 2, "cannot be used with"),
         ("--backend software -o nowhere/run.ptrail", 1, "nowhere/run.ptrail"),
         ("--backend software -o .", 1, "not a regular file"),
         ("--backend software -o run.ptrail --truth nowhere/truth", 1, "nowhere/truth"),
@@ -142,4 +151,62 @@ fn mistakes_are_refused_before_anything_runs() {
         desk.run(&format!("record {flags} touch ran")).assert_fails(status, cause);
         assert_eq!(fs::read_dir(desk.path()).unwrap().count(), 2, "{flags} left a file");
     }
+}
+
+#[test]
+fn the_hardware_is_used_or_the_way_round_it_is_named() {
+    let (desk, has_pt) = (desk(), Path::new("/sys/bus/event_source/devices/intel_pt").exists());
+    let run = desk.run("record -o run.ptrail ./echo 0");
+    if !has_pt {
+        run.assert_fails(2, "there is no intel_pt here: ");
+        run.assert_fails(2, "--backend software");
+    } else if !run.stderr.contains("perf_event_paranoid") {
+        run.assert_fails(0, "wrote run.ptrail");
+    }
+}
+
+#[test]
+fn each_thread_of_a_family_on_two_cpus_has_its_truth() {
+    let (desk, family) = (Desk::new(), Program::with_libc("family.c"));
+    let mut command = desk.command(&format!("{RECORD} --children --per-cpu --truth-dir truth"));
+    // The C library takes longer to read a large environment than the program takes to run.
+    Run::from(command.env_clear().arg(&family.path).output().unwrap()).assert_fails(0, "wrote");
+    let mode = fs::metadata(desk.path().join("run.ptrail")).unwrap().permissions().mode();
+    assert_eq!((mode & 0o777, inspect(&desk, |loaded| loaded.capture.streams.len())), (0o600, 2));
+    let files = fs::read_dir(desk.path().join("truth")).unwrap().map(Result::unwrap);
+    let checked = files.inspect(|file| {
+        let run = desk.run_with("insns run.ptrail --format addr --tid", [file.file_name()]);
+        assert!(run.stdout == fs::read_to_string(file.path()).unwrap());
+    });
+    assert_eq!(checked.count(), 6);
+}
+
+#[test]
+fn a_process_is_attached_to_and_runs_on_afterwards() {
+    let desk = desk();
+    let (mut echo, us) = (Command::new(desk.path().join("echo")), std::process::id());
+    // Where only ancestors may attach, this lets our other children do so.
+    // SAFETY: the hook makes one system call, which takes no pointer.
+    unsafe {
+        echo.pre_exec(move || Ok(_ = nix::libc::prctl(nix::libc::PR_SET_PTRACER, u64::from(us))))
+    };
+    let mut echo = echo.arg("7").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    assert_echoes(&mut echo);
+
+    let attach = format!("{RECORD} --truth truth --pid {}", echo.id());
+    let mut recorder = desk.command(&attach).stderr(Stdio::piped()).spawn().unwrap();
+    let mut notes = BufReader::new(recorder.stderr.take().unwrap()).lines();
+    assert!(notes.next().unwrap().unwrap().contains("attached"));
+    assert_echoes(&mut echo);
+    desk.run(&attach).assert_fails(1, "ptrace_scope");
+    send(&recorder, Signal::SIGTERM);
+    assert!(recorder.wait().unwrap().success());
+    assert_echoes(&mut echo);
+    assert_eq!(echo.wait().unwrap().code(), Some(7));
+
+    assert_eq!(reason(&desk), (Cause::REQUEST, None));
+    let truth = fs::read_to_string(desk.path().join("truth")).unwrap();
+    assert!(
+        truth.lines().count() > 10 && desk.run("insns run.ptrail --format addr").stdout == truth
+    );
 }

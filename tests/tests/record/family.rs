@@ -8,7 +8,7 @@ use ptrail::capture::Options;
 use ptrail::collect::{Collector, Plan, Refusal, Settings, Target};
 use ptrail::flow::{self, Decoder};
 use ptrail::view::{Entry, Instructions, Switch};
-use ptrail_capture::{Loaded, Pieces, Timeline};
+use ptrail_capture::{Capture, Loaded, Pieces, Timeline};
 use ptrail_tests::program::Program;
 use ptrail_tools::record::{Action, Observation, Recorded, Recorder, Setup, Software};
 use ptrail_tools::record::{Source, Stepper, Technique};
@@ -16,17 +16,17 @@ use ptrail_tracer::{BtsStyle, Style, Timing};
 
 use crate::harness::{assert_same, bytes_of};
 
-fn style(mtc: bool) -> Style {
+pub fn style(mtc: bool) -> Style {
     Style { timing: Timing { tsc: true, mtc, ..Timing::default() }, ..Style::default() }
 }
 
-fn setup(technique: Technique) -> Setup {
+pub fn setup(technique: Technique) -> Setup {
     let mut setup = Setup::new(technique).unwrap();
     setup.truth = true;
     setup
 }
 
-fn launch(program: &Program) -> Stepper {
+pub fn launch(program: &Program) -> Stepper {
     let mut command = Command::new(&program.path);
     command.env_clear();
     Stepper::launch(command).unwrap()
@@ -47,10 +47,10 @@ fn record(setup: Setup) -> Recorded {
     recorder.finish(outcome)
 }
 
-/// Checks that the saved capture gives each thread's truth, and says which streams each was in.
-pub fn assert_decodes(recorded: &Recorded) -> BTreeMap<u32, BTreeSet<u32>> {
+/// The time, the thread, the stream and the address of each instruction of the saved capture.
+pub fn decode(capture: &Capture<'_>) -> Vec<(u64, u32, u32, u64)> {
     let mut file = Vec::new();
-    recorded.capture().write(&mut file, Options::default()).unwrap();
+    capture.write(&mut file, Options::default()).unwrap();
     let capture = Loaded::read(&file).unwrap().capture;
     let timeline = Timeline::new(&capture.code, &capture.patches);
     let mut arena = Box::new_uninit_slice(flow::arena_size(4096));
@@ -75,6 +75,19 @@ pub fn assert_decodes(recorded: &Recorded) -> BTreeMap<u32, BTreeSet<u32>> {
         }
     }
     steps.sort_by_key(|step| step.0);
+    steps
+}
+
+pub fn assert_decodes(recorded: &Recorded) -> BTreeMap<u32, BTreeSet<u32>> {
+    assert_same_flow(&recorded.capture(), recorded)
+}
+
+/// Checks that a capture gives each thread's truth, and says which streams each was in.
+pub fn assert_same_flow(
+    capture: &Capture<'_>,
+    recorded: &Recorded,
+) -> BTreeMap<u32, BTreeSet<u32>> {
+    let steps = decode(capture);
     let streams = recorded.threads.iter().map(|recorded| {
         let own = || steps.iter().filter(|step| step.1 == recorded.thread.tid);
         assert_same(&Vec::from_iter(own().map(|step| step.3)), &recorded.truth, &style(false));

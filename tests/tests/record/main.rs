@@ -2,10 +2,12 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
+mod attach;
 mod family;
 mod harness;
 #[cfg(feature = "libipt")]
 mod peer;
+mod perf;
 
 use std::os::unix::process::ExitStatusExt;
 

@@ -1,92 +1,83 @@
 //! `ptrail record`.
 
+mod backend;
 mod relay;
 
 use std::ffi::OsString;
 use std::fs;
-use std::io;
 use std::num::NonZeroU32;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::libc::EPERM;
 use ptrail_capture::write_whole;
-use ptrail_tracer::BtsStyle;
 use tempfile::NamedTempFile;
 
+use self::backend::{Backend, Choice};
 use self::relay::Relay;
 use crate::output::{Output, printable};
-use crate::record::{MOST_BUFFERS, Outcome, Recorded, Recorder, Setup, Stepper, Technique};
-use crate::style::StyleFlags;
+use crate::record::{Outcome, Recorded, Stepper};
+use crate::style::{StyleFlags, ring};
 use crate::{Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:
-  ptrail record --backend software -o run.ptrail -- ./program its arguments
-  ptrail record --backend software --ring 65536 -o crash.ptrail -- ./program
+  ptrail record -o run.ptrail -- ./program its arguments
+  ptrail record --ring 65536 -o crash.ptrail --pid 1234
+  ptrail record --backend software -o run.ptrail -- ./program
 
 The exit status is the program's, or 128 plus the signal that killed it. Ctrl-C goes to the
-program, and a second one kills it. The capture is written either way.";
+program, and a second one kills it. With --pid, Ctrl-C ends the recording and the process runs on.
+The capture is written either way.";
 
-/// Run a program and save a capture of its user code
+/// Run a program, or attach to one, and save a capture of its user code
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Record {
     /// What makes the trace
-    #[arg(long)]
-    backend: Option<Backend>,
+    #[arg(long, default_value = "perf")]
+    backend: Choice,
     /// The capture to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// Record this running process, until it ends or Ctrl-C
+    #[arg(long, conflicts_with = "command", value_parser = clap::value_parser!(i32).range(1..))]
+    pid: Option<i32>,
+    /// Also record the processes that it starts
+    #[arg(long)]
+    children: bool,
+    /// Give a stream to each CPU, and none to the threads
+    #[arg(long, conflicts_with = "bts")]
+    per_cpu: bool,
+    /// Do so for N simulated CPUs, with the software back end [default: 2]
+    #[arg(long, value_name = "N", conflicts_with = "bts")]
+    cpus: Option<NonZeroU32>,
+    /// The size of each buffer from which the hardware's trace is copied as it comes
+    #[arg(long, value_name = "BYTES", value_parser = ring, conflicts_with = "ring")]
+    buffer: Option<usize>,
     /// Also write the observed addresses, as `insns --format addr` should print them
     #[arg(long, value_name = "FILE")]
     truth: Option<PathBuf>,
     /// Also write them for each thread, to FOLDER/TID
     #[arg(long, value_name = "FOLDER")]
     truth_dir: Option<PathBuf>,
-    /// Give a stream to each of N simulated CPUs, and none to the threads
-    #[arg(long, value_name = "N")]
-    cpus: Option<NonZeroU32>,
-    /// Also record the processes that the program starts
-    #[arg(long)]
-    children: bool,
     /// Write BTS records in place of PT
     #[arg(long, conflicts_with = "PtFlags")]
     bts: bool,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present = "pid", trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     style: StyleFlags,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Backend {
-    /// Single-step by ptrace, and emulate the hardware. Slow, and works on any x86-64 Linux
-    Software,
-}
-
 impl Record {
     /// Runs the command.
     pub fn run(&self, out: &mut Output) -> Result {
-        let Some(Backend::Software) = self.backend else {
-            return Err(Error::Usage(
-                "the only back end is the software one, which single-steps the program and is \
-                 very slow; choose it with --backend software"
-                    .into(),
-            ));
-        };
-        let setup = self.setup()?;
-        // A long recording must not be lost to a mistake in a path.
-        draft(&self.output)?;
-        self.truth.as_deref().map(draft).transpose()?;
-        if let Some(folder) = &self.truth_dir {
-            fs::create_dir_all(folder).map_err(|error| Error::file(folder, error))?;
-            draft(&folder.join("0"))?;
-        }
-
-        let program = Path::new(&self.command[0]);
-        let recorded = self.record(setup).map_err(|error| Error::file(program, error))?;
+        let backend = Backend::choose(self)?;
+        self.check_paths()?;
+        let recorded = self.record(backend, out)?;
         recorded.capture().save(&self.output).map_err(|error| Error::file(&self.output, error))?;
         self.truth.iter().try_for_each(|path| save_truth(recorded.truth(), path))?;
         for (folder, thread) in self.truth_dir.iter().cycle().zip(&recorded.threads) {
@@ -98,40 +89,51 @@ impl Record {
         verdict(recorded.outcome)
     }
 
-    fn setup(&self) -> Result<Setup> {
+    /// A long recording must not be lost to a mistake in a path.
+    fn check_paths(&self) -> Result {
         if self.truth.as_ref() == Some(&self.output) {
             return Err(Error::Usage("--truth and --output name the same file".into()));
         }
-        let technique = match self.bts {
-            true => Technique::Bts(BtsStyle { ring: self.style.ring, ..BtsStyle::default() }),
-            false => Technique::Pt(self.style.style()?),
-        };
-        let mut setup = Setup::new(technique).map_err(|error| Error::Usage(error.to_string()))?;
-        setup.truth = self.truth.is_some() || self.truth_dir.is_some();
-        self.cpus.map_or(Some(setup), |cpus| setup.per_cpu(cpus)).ok_or_else(|| {
-            Error::Usage(format!(
-                "--cpus takes {MOST_BUFFERS} at most, and needs PT with TSC packets to tell which \
-                 thread ran when"
-            ))
-        })
+        draft(&self.output)?;
+        self.truth.as_deref().map(draft).transpose()?;
+        if let Some(folder) = &self.truth_dir {
+            fs::create_dir_all(folder).map_err(|error| Error::file(folder, error))?;
+            draft(&folder.join("0"))?;
+        }
+        Ok(())
     }
 
-    fn record(&self, setup: Setup) -> io::Result<Recorded> {
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]);
-        let mut stepper = Stepper::launch(command)?;
+    fn record(&self, backend: Backend, out: &mut Output) -> Result<Recorded> {
+        let (stepper, relay) = match self.pid {
+            // A request to end must find a handler as soon as the process is held.
+            Some(pid) => {
+                let relay = Relay::none();
+                (Stepper::attach(pid.cast_unsigned()), relay)
+            }
+            None => {
+                let mut command = Command::new(&self.command[0]);
+                command.args(&self.command[1..]);
+                let stepper = Stepper::launch(command);
+                let relay = Relay::to(stepper.as_ref().map_or(0, Stepper::process));
+                (stepper, relay)
+            }
+        };
+        let mut stepper = stepper.map_err(|error| match (self.pid, error.raw_os_error()) {
+            (_, Some(EPERM)) => Error::Recording(
+                "no permission for ptrace: set kernel.yama.ptrace_scope to 0, or run with \
+                 CAP_SYS_PTRACE; the process must be yours, and have no debugger attached"
+                    .into(),
+            ),
+            (Some(pid), _) => Error::Recording(format!("process {pid}: {error}")),
+            (None, _) => Error::file(Path::new(&self.command[0]), error),
+        })?;
         if self.children {
             stepper.follow_children();
         }
-        self.cpus.inspect(|&cpus| stepper.take_turns(cpus));
-        let _relay = Relay::to(stepper.process());
-        let mut recorder =
-            Recorder::software(setup, stepper.process()).map_err(io::Error::other)?;
-        loop {
-            if let Some(outcome) = stepper.step(&mut |seen| recorder.observe(seen))? {
-                return Ok(recorder.finish(outcome));
-            }
+        if let Some(pid) = self.pid {
+            out.note(format_args!("attached to process {pid}; Ctrl-C ends the recording"));
         }
+        backend.record(stepper, || relay.is_asked_to_leave())
     }
 }
 
@@ -152,7 +154,9 @@ fn save_truth(mut truth: impl Iterator<Item = u64>, path: &Path) -> Result {
 fn warn(recorded: &Recorded, out: &mut Output) {
     recorded.warnings.iter().for_each(|warning| out.note(format_args!("{}", printable(warning))));
     if let count @ 1.. = recorded.outcome.children {
-        out.note(format_args!("child processes ran, and are not in the capture: {count}"));
+        out.note(format_args!(
+            "child processes ran, and are not in the capture without --children: {count}"
+        ));
     }
     if let count @ 1.. = recorded.strays {
         out.note(format_args!(

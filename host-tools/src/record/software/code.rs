@@ -60,8 +60,12 @@ impl CodeLog {
                 _ => runs.push((from, address, vec![byte])),
             }
         }
-        let run =
-            |(from, address, bytes): (_, _, Vec<u8>)| Run { from, address, bytes: bytes.into() };
+        let run = |(from, address, bytes): (_, _, Vec<u8>)| Run {
+            from,
+            until: None,
+            address,
+            bytes: bytes.into(),
+        };
         runs.into_iter().map(run).collect()
     }
 }

@@ -41,7 +41,7 @@ pub struct Software {
 impl Software {
     /// A back end for the process with this id.
     pub fn new(setup: Setup, process: u32) -> Self {
-        let alive = process::threads(process).chain([process]).collect();
+        let alive = BTreeSet::from([process]);
         let (streams, open, cpus, threads, observed, processes) = Default::default();
         Self { setup, alive, streams, open, cpus, threads, observed, processes, strays: 0 }
     }

@@ -58,12 +58,15 @@ impl Stepper {
 
     /// Stops all the threads of a running process.
     pub fn attach(process: u32) -> io::Result<Self> {
-        let mut stepper = Self::of(Task::attach(process)?, false);
+        if Task::with_id(process).process()? != process {
+            return Err(io::Error::other("this is the id of a thread, and not of its process"));
+        }
+        let mut stepper = Self::of(Task::with_id(process).attach()?, false);
         // A thread that is not yet held may start another. One that refuses has ended, or was
         // started by one that is held, which will tell of it.
         let mut tried = HashSet::from([process]);
         while let Some(id) = process::threads(process).find(|&id| tried.insert(id)) {
-            stepper.expected.extend(Task::attach(id));
+            stepper.expected.extend(Task::with_id(id).attach());
         }
         Ok(stepper)
     }
@@ -118,6 +121,16 @@ impl Stepper {
             self.attend_to_next(observe)?;
         }
         if self.outcome.is_some() { self.detach(observe).map(Some) } else { Ok(None) }
+    }
+
+    /// Steps until the program ends, or detaches once `leave` is true.
+    pub fn run(
+        &mut self,
+        leave: impl Fn() -> bool,
+        observe: &mut impl FnMut(Observation),
+    ) -> io::Result<Outcome> {
+        while !leave() && self.step(observe)?.is_none() {}
+        self.detach(observe)
     }
 
     /// Lets all threads run on unobserved, and gives the outcome.

@@ -55,11 +55,14 @@ impl Task {
         task.seize().map(|()| task).inspect_err(|_| task.kill())
     }
 
+    pub fn with_id(id: u32) -> Self {
+        Self(Pid::from_raw(id.cast_signed()))
+    }
+
     /// Takes hold of a running thread, which then stops.
-    pub fn attach(id: u32) -> io::Result<Self> {
-        let task = Self(Pid::from_raw(id.cast_signed()));
-        ptrace::seize(task.0, EVENTS)?;
-        task.interrupt().map(|()| task)
+    pub fn attach(self) -> io::Result<Self> {
+        ptrace::seize(self.0, EVENTS)?;
+        self.interrupt().map(|()| self)
     }
 
     /// Swaps the attachment that the program asked for against a seizure. Only that lets job
