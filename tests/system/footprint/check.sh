@@ -30,9 +30,11 @@ used=$((10#$(tail -n 1 "$WORK/report.out")))
 echo "  stack, painted: $used bytes, limit 1024"
 ((used <= 1024)) || over+=(report)
 
-# The exporter calls through trait objects, which the tool takes for recursion. Its other rules hold.
-"$footprint" "$programs/export" >"$WORK/export" || grep -q 'a stack with no bound' "$WORK/export"
-grep 'FAILED' "$WORK/export" | grep -v 'a stack with no bound' && over+=(export)
+# These call through trait objects, which the tool takes for recursion. Its other rules hold.
+for program in export stub; do
+    "$footprint" "$programs/$program" >"$WORK/$program" || grep -q 'a stack with no bound' "$WORK/$program"
+    grep 'FAILED' "$WORK/$program" | grep -v 'a stack with no bound' && over+=("$program")
+done
 
 # The tool's tests use assembly. This shows that it also sees a panic as this compiler builds one.
 "$footprint" "$programs/panics" >"$WORK/panics" && fail "a program that can panic passed"

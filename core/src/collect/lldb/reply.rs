@@ -15,17 +15,15 @@ impl fmt::Write for Text<'_> {
 }
 
 /// Passes on the stretches between special bytes in one piece each.
-pub fn escape(bytes: &[u8], out: Sink<'_>) {
-    let is_special = |byte: &u8| b"#$*}".contains(byte);
-    for stretch in bytes.split_inclusive(is_special) {
-        match stretch {
-            [plain @ .., last] if is_special(last) => {
-                out(plain);
-                out(&[b'}', last ^ 0x20]);
-            }
-            _ => out(stretch),
-        }
+pub fn escape(mut bytes: &[u8], out: Sink<'_>) {
+    while let Some(at) = bytes.iter().position(|byte| matches!(byte, b'#' | b'$' | b'*' | b'}'))
+        && let Some((plain, [special, rest @ ..])) = bytes.split_at_checked(at)
+    {
+        out(plain);
+        out(&[b'}', special ^ 0x20]);
+        bytes = rest;
     }
+    out(bytes);
 }
 
 pub fn hex(bytes: &[u8], out: Sink<'_>) {
