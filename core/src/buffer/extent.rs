@@ -35,6 +35,7 @@ pub(super) struct Extent {
 
 impl Extent {
     /// `start..lap` is what is left of the lap before, if there was one, and `lap..end` the newest.
+    #[inline(never)]
     pub const fn new(start: u64, lap: u64, end: u64, wrap: Wrap) -> Self {
         let (start, wrap) = match wrap {
             Wrap::No => (lap, wrap),

@@ -88,7 +88,7 @@ impl Machine {
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
     fn expect_no_group(&mut self) -> Result<(), Refusal> {
         self.stay_awake();
         if self.wait == Wait::Nothing { Ok(()) } else { Err(Refusal::Misplaced) }

@@ -182,7 +182,7 @@ impl Engine {
     }
 
     /// The time of the next thing in the trace.
-    #[inline]
+    #[inline(never)]
     pub fn time(&self) -> Option<u64> {
         let machine = &self.stream.machine;
         if machine.queue.is_empty() { machine.clock.time() } else { machine.queue.at(0).time }
@@ -250,7 +250,7 @@ impl Engine {
     }
 
     /// Takes changing code one change closer to the present time, and says whether it is there.
-    #[inline(always)]
+    #[inline(never)]
     pub fn catch_up(&mut self, code: &mut dyn Code) -> bool {
         self.time()
             .is_none_or(|time| self.walk.code_valid.contains(&time) || self.travel(time, code))

@@ -42,7 +42,7 @@ impl Returns {
     }
 
     /// The address on top.
-    #[inline]
+    #[inline(never)]
     pub fn peek(&self, nodes: Nodes<'_>) -> Option<u64> {
         match self.top() {
             NodeId::NONE => None,
