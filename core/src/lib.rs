@@ -42,7 +42,7 @@
 //! | [`x86`] | an instruction's length, branch class and direct target |
 //! | [`image`] | code by address space and address; the patch log |
 //! | [`flow`] | events and code to blocks and gaps |
-//! | [`view`] | instructions, branches, the tail, call stacks, merged CPUs, and reports of them |
+//! | [`view`] | instructions, branches, the tail, call stacks, merged CPUs, threads, coverage, and reports |
 //! | `capture` | the wire format and its console form, behind the feature of that name |
 //! | [`collect`] | checking a configuration, and starting and stopping the hardware |
 
