@@ -181,3 +181,35 @@ macro_rules! sync_functions {
         }
     };
 }
+
+/// A function for the next item, which tries a `quick` way first. That calls nothing, and so has no
+/// registers to save.
+macro_rules! next_function {
+    ($name:ident($decoder:ty, $item:ty): $quick:ident, $general:ident) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            mut it: Option<$decoder>,
+            out: *mut $item,
+            size: usize,
+        ) -> c_int {
+            use $crate::boundary::{Room, answer, given};
+
+            #[inline(never)]
+            unsafe extern "C" fn general(
+                it: Option<$decoder>,
+                out: *mut $item,
+                size: usize,
+            ) -> c_int {
+                answer(|| given(it)?.$general(&unsafe { Room::new(out, size) }?))
+            }
+
+            if size == size_of::<$item>()
+                && let (Some(decoder), Ok(room)) = (&mut it, unsafe { Room::new(out, size) })
+                && let Some(status) = decoder.$quick(&room)
+            {
+                return status;
+            }
+            unsafe { general(it, out, size) }
+        }
+    };
+}

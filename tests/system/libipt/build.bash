@@ -34,12 +34,12 @@ vector_inputs() {
         (.image[] | "code \(.address) \(.bytes)"), "trace \(.trace)"' "$PTRAIL_CORPUS"/vectors/*.json
 }
 
-# capture_inputs NAME...: prints these captures for input.h.
+# capture_inputs NAME...: prints these captures for input.h. libipt needs a model with BDM70 for them.
 capture_inputs() {
     local name
     for name; do
         jq -r --arg name "$name" --arg folder "$PTRAIL_CORPUS/captures/$name" "$SETTINGS"'
-            "name \($name)", (.clock | settings),
+            "name \($name)", "cpu 6 126", (.clock | settings),
             (.sections[] | "code_file \(.address) \(.offset) \(.size) \($folder)/code.bin"),
             "trace_file \($folder)/trace.pt"' "$PTRAIL_CORPUS/captures/$name/capture.json"
     done

@@ -11,9 +11,10 @@
 #define SAY(what, ...) say(what, (int64_t[]){__VA_ARGS__}, COUNT(((int64_t[]){__VA_ARGS__})))
 
 static struct input input;
+static struct pt_image_section_cache *cache;
 static const char *decoder_name;
 static uint64_t digest, lines;
-static int verbose;
+static int verbose, hides_psb;
 
 static void say(const char *what, const int64_t *values, size_t count)
 {
@@ -31,7 +32,7 @@ static void say(const char *what, const int64_t *values, size_t count)
 
 static void run(const char *name, void (*decode)(void))
 {
-	decoder_name = name, digest = lines = 0;
+	decoder_name = name, digest = lines = hides_psb = 0;
 	decode();
 	if (lines)
 		printf("%s %s digest %" PRIu64 " %" PRIx64 "\n", input.name, name, lines, digest);
@@ -103,8 +104,21 @@ static void packets(void)
 
 /* ---- Events ---- */
 
+static void end_join(void);
+static int has_said_event;
+
+/*
+ * libipt tells of a PSB+ before the instructions that lead up to it. The vectors show that, and in a
+ * capture it is left out, along with the flag that announces events.
+ */
+#define FLAGS(status) (hides_psb && status > 0 ? status & ~pts_event_pending : status)
+
 static void say_event(const struct pt_event *event)
 {
+	if (hides_psb && event->status_update && event->type == ptev_enabled)
+		return;
+	end_join();
+	has_said_event = 1;
 #define V(member) event->variant.member
 #define IP(member) (event->ip_suppressed ? 0 : V(member).ip)
 #define EVENT(...) \
@@ -178,16 +192,18 @@ static void take_event(const struct pt_event *event)
 #define DRAIN(fetch, decoder, status)                                          \
 	if (status >= 0 && status & pts_event_pending) {                       \
 		struct pt_event event;                                         \
+		has_said_event = 0;                                            \
 		do {                                                           \
 			event.type = 63;                                       \
 			status = fetch(decoder, &event, sizeof(event));        \
 			if (event.type != 63)                                  \
 				take_event(&event);                            \
 			if (status >= 0 && !event.status_update)               \
-				SAY("status", status);                         \
+				SAY("status", FLAGS(status));                  \
 		} while (status >= 0 && status & pts_event_pending);           \
 		end_statement();                                               \
-		SAY("drained", status);                                        \
+		if (has_said_event || status < 0)                              \
+			SAY("drained", status);                                \
 	}
 
 /* Runs the statement after each sync, until there is no more trace. */
@@ -258,12 +274,11 @@ static void syncs(void)
 
 static void set_code(struct pt_image *image, int by_callback)
 {
-	struct pt_image_section_cache *cache = pt_iscache_alloc(NULL);
+	hides_psb = input.is_capture;
 	if (by_callback)
 		pt_image_set_callback(image, read_code, &input);
 	else
 		add_sections(image, cache, &input);
-	pt_iscache_free(cache);
 }
 
 static void instructions_from(int by_callback)
@@ -287,7 +302,7 @@ static void instructions_from(int by_callback)
 			DRAIN(pt_insn_event, decoder, status)
 			if (status < 0)
 				break;
-			if (had_events && !pt_insn_asid(decoder, &asid, sizeof(asid)))
+			if (had_events && has_said_event && !pt_insn_asid(decoder, &asid, sizeof(asid)))
 				SAY("asid", asid.size, asid.cr3, asid.vmcs);
 			status = pt_insn_next(decoder, &insn, sizeof(insn));
 			if (insn.iclass == ptic_error) {
@@ -295,7 +310,7 @@ static void instructions_from(int by_callback)
 				continue;
 			}
 			memcpy(raw, insn.raw, insn.size);
-			SAY("insn", status, insn.ip, insn.isid, insn.mode, insn.iclass, insn.size,
+			SAY("insn", FLAGS(status), insn.ip, insn.isid, insn.mode, insn.iclass, insn.size,
 			    insn.speculative << 1 | insn.truncated, raw[0], raw[1]);
 		}
 	}
@@ -343,8 +358,6 @@ static void blocks_from(int by_callback)
 	FOR_EACH_SYNC(pt_blk) {
 		for (long left = input.is_capture ? -1 : 1000; status >= 0 && left--;) {
 			struct pt_block block = {0};
-			if (status & pts_event_pending)
-				end_join();
 			DRAIN(pt_blk_event, decoder, status)
 			if (status < 0)
 				break;
@@ -365,7 +378,9 @@ static void blocks_by_callback(void) { blocks_from(1); }
 int main(int argc, char **argv)
 {
 	(void)argv, verbose = argc > 1;
-	while (read_input(&input)) {
+	for (; read_input(&input); pt_iscache_free(cache)) {
+		cache = pt_iscache_alloc(NULL);
+		pt_iscache_set_limit(cache, UINT64_MAX);
 		run("pkt", packets);
 #if NEW
 		run("evt", events);

@@ -39,7 +39,7 @@ const EVD: u32 = 28;
 const EXEC: u32 = 0;
 const TSX: u32 = 0x20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Packet {
     kind: u32,

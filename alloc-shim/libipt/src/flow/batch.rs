@@ -12,9 +12,11 @@ use ptrail::flow::{Block, Detail, Gap, Instruction, Instructions, Reason, Sink};
 use ptrail::x86::{Class, MAX_LENGTH};
 
 use super::unit::{Setting, Unit};
-use crate::abi::{Config, END_OF_TRACE, EVENT_PENDING, Error, Event, IP_SUPPRESSED, Result};
+use crate::abi::{
+    Config, END_OF_TRACE, EVENT_PENDING, Error, Event, EventType, IP_SUPPRESSED, Result,
+};
 use crate::boundary::list;
-use crate::image::{Fetched, View};
+use crate::image::{View, words};
 
 /// A batch is full with this many slots, checks or events.
 pub const SLOTS: usize = 384;
@@ -158,15 +160,17 @@ impl<U: Unit> Batch<U> {
         if U::IS_BLOCK {
             return self.slot_for(run.ip, setting, false).map(|slot| slot.unit.add_all(run));
         }
-        for instruction in instructions {
+        let (item, content, mut count) = (self.items, Content::Ready, self.slots.len());
+        for (place, instruction) in self.slots.spare_capacity_mut().iter_mut().zip(instructions) {
             let offset = instruction.ip.wrapping_sub(run.ip) as usize;
-            let bytes = *code.get(offset..)?.first_chunk()?;
             let mut unit = U::new(instruction.ip, setting);
             unit.add(&instruction);
-            unit.set_code(instruction.length, &Fetched { bytes, truncated: false });
-            let (item, content, inside) = (self.items, Content::Ready, offset > 0);
-            self.slots.push(Slot { unit, item, checks: 0, status: 0, content, inside });
+            unit.set_code(instruction.length, words(code.get(offset..)?.first_chunk()?), false);
+            place.write(Slot { unit, item, checks: 0, status: 0, content, inside: offset > 0 });
+            count += 1;
         }
+        // SAFETY: the loop has written that many.
+        unsafe { self.slots.set_len(count) };
         Some(())
     }
 
@@ -255,7 +259,9 @@ impl<U: Unit> Sink for Batch<U> {
         }
         if let Some(shown) = Event::new(&event) {
             self.events.push(Pending { event: shown, offset: event.offset, wants_ip });
-            self.announce(Content::Event, EVENT_PENDING);
+            // libipt's block decoder announces that one only with an empty block.
+            let quiet = U::IS_BLOCK && shown.is_status() && shown.kind == EventType::Disabled;
+            self.announce(Content::Event, if quiet { 0 } else { EVENT_PENDING });
         }
         self.enabled = enabled;
         if self.count_item() || self.closed || self.is_full() { Break(()) } else { Continue(()) }

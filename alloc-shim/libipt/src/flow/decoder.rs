@@ -12,7 +12,7 @@ use super::session::{Mark, Session, Sight};
 use super::unit::{Setting, Unit};
 use crate::abi::{Asid, Config, EVENT_PENDING, Error, Event, EventType, IP_SUPPRESSED, Result};
 use crate::boundary::{Name, Room, boxed};
-use crate::image::{Fetched, Image};
+use crate::image::Image;
 use crate::sync::{Psbs, Seek};
 
 /// What the events that the caller has had say.
@@ -120,7 +120,9 @@ impl<U: Unit> Flow<U> {
     }
 
     pub fn offset(&self) -> Result<u64> {
-        self.sync_offset().map(|_| self.mark().offset)
+        self.sync_offset()?;
+        let failure = self.session(Error::NO_SYNC).ok().and_then(|session| session.failure());
+        Ok(failure.map_or_else(|| self.mark().offset, |failure| failure.offset))
     }
 
     /// The caller's place. Whoever asks once will ask again, so from now on each slot gets its mark.
@@ -149,9 +151,9 @@ impl<U: Unit> Flow<U> {
                 none.insert(boxed(|| new).ok_or(Error::NO_MEMORY)?)
             }
         };
-        let offset = match session.next().map(|slot| slot.content) {
-            Some(Content::Failure) => session.batch.failure.offset,
-            Some(_) => session.rewind(),
+        let offset = match session.failure() {
+            Some(failure) => failure.offset,
+            None if session.next().is_some() => session.rewind(),
             None => self.mark.get().offset,
         };
         session.batch.clear();
@@ -176,13 +178,9 @@ impl<U: Unit> Flow<U> {
 
     /// The status after a sync, which has failed if it has found no flow and nothing else.
     fn first_status(session: &Session<U>) -> Result {
-        let failed = session.next().is_some_and(|slot| slot.content == Content::Failure);
-        match session.status() {
-            status if failed && (status < 0 || status & (EVENT_PENDING | IP_SUPPRESSED) != 0) => {
-                Err(session.batch.failure.error)
-            }
-            status => Ok(status),
-        }
+        let status = session.status();
+        let has_flow = status >= 0 && status & (EVENT_PENDING | IP_SUPPRESSED) == 0;
+        session.failure().filter(|_| !has_flow).map_or(Ok(status), |failure| Err(failure.error))
     }
 
     /// The next unit if it is ready, and the status.
@@ -221,10 +219,10 @@ impl<U: Unit> Flow<U> {
                 room.put(&unit);
                 Err(session.batch.failure.error)
             }
-            // An empty block tells of the event again.
+            // An empty block announces the event.
             Content::Event if U::IS_BLOCK => {
                 room.put(&unit);
-                Ok(status.into())
+                Ok(c_int::from(status) | EVENT_PENDING)
             }
             Content::Event if c_int::from(status) & IP_SUPPRESSED != 0 => Err(Error::NOT_ENABLED),
             Content::Event => Err(Error::BAD_QUERY),
@@ -251,9 +249,7 @@ impl<U: Unit> Flow<U> {
         let mut fits = true;
         *unit = slot.unit;
         for instruction in &batch.checks[*check..][..slot.checks.into()] {
-            let mut code = Fetched::default();
-            fits &= recall.confirm(&batch.view, instruction, batch.mode, &mut code);
-            unit.set_code(instruction.length, &code);
+            fits &= recall.confirm(&batch.view, instruction, batch.mode, unit);
         }
         if let (Content::Failure, Failure { unread: Some(ip), .. }) = (slot.content, batch.failure)
         {

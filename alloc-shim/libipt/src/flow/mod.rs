@@ -20,11 +20,6 @@ use crate::abi::{Asid, Error, Event, Result};
 use crate::boundary::{Out, Room, answer, given, report, report_time};
 use crate::image::Image;
 
-#[inline(never)]
-unsafe extern "C" fn next<U: Unit>(flow: Option<&Flow<U>>, out: *mut U, size: usize) -> c_int {
-    answer(|| given(flow)?.next(&unsafe { Room::new(out, size) }?))
-}
-
 fn time<U: Unit>(flow: Option<&Flow<U>>, out: Out<u64>, lost: [Out<u32>; 2]) -> Result {
     let time = given(flow)?.mark().time;
     // libipt's block decoder gives zero for a time or a ratio that it does not know.
@@ -80,21 +75,7 @@ macro_rules! flow_functions {
             })
         }
 
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $next(
-            it: Option<&Flow<$unit>>,
-            out: *mut $unit,
-            size: usize,
-        ) -> c_int {
-            // This part calls nothing, and so has no registers to save.
-            if size == size_of::<$unit>()
-                && let (Some(flow), Ok(room)) = (it, unsafe { Room::new(out, size) })
-                && let Some(status) = flow.next_if_ready(&room)
-            {
-                return status;
-            }
-            unsafe { next(it, out, size) }
-        }
+        next_function!($next(&Flow<$unit>, $unit): next_if_ready, next);
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $event(

@@ -4,16 +4,16 @@ use alloc::vec::Vec;
 
 use ptrail::cpu::Mode;
 use ptrail::flow::Instruction;
-use ptrail::x86::MAX_LENGTH;
 
+use super::unit::Unit;
 use crate::boundary::list;
-use crate::image::{Fetched, View};
+use crate::image::{Fetched, View, words};
 
 /// An instruction, and bytes that were found to be it.
 #[derive(Clone, Copy, Default)]
 struct Entry {
     key: Key,
-    bytes: [u8; MAX_LENGTH],
+    bytes: [u64; 2],
 }
 
 /// The address, and the rest of the instruction with the era.
@@ -42,32 +42,33 @@ impl Recall {
         }
     }
 
-    /// Reads the bytes of an instruction into `code`, and says whether they still are that
-    /// instruction. Only code that the caller has promised to keep is not read again.
+    /// Gives `unit` the bytes of an instruction, and says whether they still are that instruction.
+    /// Only code that the caller has promised to keep is not read again.
     #[inline(always)]
     pub fn confirm(
         &mut self,
         view: &View,
         it: &Instruction,
         mode: Mode,
-        code: &mut Fetched,
+        unit: &mut impl Unit,
     ) -> bool {
         let shape = u64::from((it.class as u8) << 4 | it.length);
         let key = (it.ip, it.target.unwrap_or(0) << 32 | self.era << 8 | shape);
         let index = (it.ip ^ it.ip >> 15) as usize & self.entries.len().wrapping_sub(1);
-        let known = self.entries.get(index).filter(|entry| entry.key == key);
-        if let Some(entry) = known.filter(|_| view.keeps_code()) {
-            code.bytes = entry.bytes;
+        let known =
+            self.entries.get(index).filter(|entry| entry.key == key).map(|entry| entry.bytes);
+        if let Some(bytes) = known.filter(|_| view.keeps_code()) {
+            unit.set_code(it.length, bytes, false);
             return true;
         }
+        let mut code = Fetched::default();
         let Ok(count) = view.read_once(it.ip, &mut code.bytes) else { return false };
-        if count >= it.length.into() && known.is_some_and(|entry| entry.bytes == code.bytes) {
-            return true;
+        let same = count >= it.length.into() && known == Some(words(&code.bytes));
+        let fits = same || fits(view, it, mode, &mut code, count);
+        if !same && fits && !code.truncated {
+            self.note(index, Entry { key, bytes: words(&code.bytes) });
         }
-        let fits = fits(view, it, mode, code, count);
-        if fits && !code.truncated {
-            self.note(index, Entry { key, bytes: code.bytes });
-        }
+        unit.set_code(it.length, words(&code.bytes), code.truncated);
         fits
     }
 

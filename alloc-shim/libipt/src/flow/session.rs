@@ -15,7 +15,7 @@ use ptrail::event;
 use ptrail::flow::{self, Checkpoint, Decoder, Detail, Gap, Progress, Recovery, Sink};
 use ptrail::packet::SyncTo;
 
-use super::batch::{Batch, Content, OVERRUN, SLOTS, Slot};
+use super::batch::{Batch, Content, Failure, OVERRUN, SLOTS, Slot};
 use super::recall::Recall;
 use super::unit::Unit;
 use crate::abi::{Asid, Config, END_OF_TRACE, Error, IP_SUPPRESSED, Result};
@@ -143,13 +143,12 @@ impl<U: Unit> Session<U> {
 
     /// The place before the next slot, if it is known.
     pub fn mark(&self) -> Option<Mark> {
-        let mark = self.marks.get(self.slot).copied();
-        match self.next() {
-            Some(slot) if slot.content == Content::Failure => {
-                mark.map(|mark| Mark { offset: self.batch.failure.offset, ..mark })
-            }
-            _ => mark,
-        }
+        self.marks.get(self.slot).copied()
+    }
+
+    /// The failure, if that is next.
+    pub fn failure(&self) -> Option<Failure> {
+        self.next().filter(|slot| slot.content == Content::Failure).map(|_| self.batch.failure)
     }
 
     /// Decodes the next batch, in place of the present one. It has at least one slot.
@@ -246,8 +245,8 @@ impl<U: Unit> Session<U> {
 
     /// Goes on at the next address in the trace. It needs a [`fill`](Self::fill) next.
     pub fn skip(&mut self) {
-        if self.next().is_some_and(|slot| slot.content == Content::Failure) {
-            self.batch.skipping = self.batch.failure.gap;
+        if let Some(failure) = self.failure() {
+            self.batch.skipping = failure.gap;
         } else {
             self.rewind();
             self.decoder.abandon_flow();

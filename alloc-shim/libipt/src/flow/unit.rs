@@ -4,10 +4,9 @@ use core::ffi::c_int;
 
 use ptrail::cpu::Mode;
 use ptrail::flow::{self, Instruction};
-use ptrail::x86::{Class, MAX_LENGTH};
+use ptrail::x86::Class;
 
 use crate::abi::{Error, Options, exec_mode};
-use crate::image::Fetched;
 
 const SPECULATIVE: u8 = 1;
 const TRUNCATED: u8 = 2;
@@ -63,7 +62,7 @@ pub trait Unit: Copy + Default {
     fn extend(&mut self, count: u32, ip: u64, class: Class);
 
     /// Notes the bytes of the last instruction.
-    fn set_code(&mut self, length: u8, code: &Fetched);
+    fn set_code(&mut self, length: u8, bytes: [u64; 2], truncated: bool);
 
     #[inline(always)]
     fn add(&mut self, instruction: &Instruction) {
@@ -76,6 +75,18 @@ pub trait Unit: Copy + Default {
     }
 }
 
+/// An instruction's 15 bytes, and its length.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed)]
+struct Code(u64, u64);
+
+impl Code {
+    #[inline(always)]
+    fn new(length: u8, [low, high]: [u64; 2]) -> Self {
+        Self(low, high | u64::from(length) << 56)
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Insn {
@@ -83,8 +94,7 @@ pub struct Insn {
     isid: c_int,
     mode: u32,
     class: u32,
-    bytes: [u8; MAX_LENGTH],
-    length: u8,
+    code: Code,
     flags: u32,
 }
 
@@ -113,9 +123,9 @@ impl Unit for Insn {
     }
 
     #[inline(always)]
-    fn set_code(&mut self, length: u8, code: &Fetched) {
-        (self.bytes, self.length) = (code.bytes, length);
-        self.flags |= if code.truncated { TRUNCATED.into() } else { 0 };
+    fn set_code(&mut self, length: u8, bytes: [u64; 2], truncated: bool) {
+        self.code = Code::new(length, bytes);
+        self.flags |= if truncated { TRUNCATED.into() } else { 0 };
     }
 }
 
@@ -128,8 +138,7 @@ pub struct Block {
     mode: u32,
     class: u32,
     count: u16,
-    bytes: [u8; MAX_LENGTH],
-    length: u8,
+    code: Code,
     flags: u8,
     padding: u8,
 }
@@ -162,9 +171,10 @@ impl Unit for Block {
 
     /// A block has the bytes only if its section does not.
     #[inline(always)]
-    fn set_code(&mut self, length: u8, code: &Fetched) {
-        if code.truncated {
-            (self.bytes, self.length, self.flags) = (code.bytes, length, self.flags | TRUNCATED);
+    fn set_code(&mut self, length: u8, bytes: [u64; 2], truncated: bool) {
+        self.flags &= !TRUNCATED;
+        if truncated {
+            (self.code, self.flags) = (Code::new(length, bytes), self.flags | TRUNCATED);
         }
     }
 }

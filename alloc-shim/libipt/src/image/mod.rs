@@ -14,7 +14,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 pub use section::Section;
-pub use view::{Fetched, View};
+pub use view::{Fetched, View, words};
 
 use crate::abi::Asid;
 use crate::boundary::{Name, answer, boxed, given, text};

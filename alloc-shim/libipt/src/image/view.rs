@@ -19,6 +19,13 @@ pub struct Fetched {
     pub truncated: bool,
 }
 
+/// An instruction's bytes as two words, the last byte of which is zero. So they stay in registers.
+#[inline(always)]
+pub fn words(bytes: &[u8; MAX_LENGTH]) -> [u64; 2] {
+    let word = |bytes: Option<&[u8; 8]>| bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes));
+    [word(bytes.first_chunk()), word(bytes.last_chunk()) >> 8]
+}
+
 pub struct View {
     contents: Contents,
     asid: Asid,

@@ -1,12 +1,16 @@
 //! `struct pt_packet_decoder`
 
+mod shapes;
+
 use alloc::boxed::Box;
 use core::ffi::c_int;
 
-use ptrail::packet::{self, Parser};
+use ptrail::cpu::Errata;
+use ptrail::packet::{self, Packet as Core, Parser};
+use shapes::Shapes;
 
 use crate::abi::{Config, Error, Packet, Result};
-use crate::boundary::{Room, answer, boxed, given};
+use crate::boundary::{Room, boxed};
 use crate::sync::{Psbs, Seek};
 
 pub struct Packets {
@@ -15,12 +19,16 @@ pub struct Packets {
     parser: Parser,
     /// The trace from the position on. Empty until the decoder is synchronised.
     rest: &'static [u8],
+    /// Made at the first sync. There are none after a PEBS block has begun, in which some first
+    /// bytes mean something else.
+    shapes: Option<Box<Shapes>>,
+    cut_cycles: bool,
 }
 
 impl Packets {
     fn new(config: &Config) -> Option<Box<Self>> {
-        let parser = Parser::new(config.errata());
-        boxed(|| Self { config: *config, psbs: Psbs::default(), parser, rest: &[] })
+        let (psbs, parser) = (Psbs::default(), Parser::new(Errata::empty()));
+        boxed(|| Self { config: *config, psbs, parser, rest: &[], shapes: None, cut_cycles: false })
     }
 
     const fn config(&self) -> &Config {
@@ -43,13 +51,36 @@ impl Packets {
             _ => _ = self.psbs.seek(trace, seek, position, |_| Ok(0))?,
         }
         self.rest = &trace[self.sync_offset()? as usize..];
-        self.parser = Parser::new(self.config.errata());
+        let errata = self.config.errata();
+        (self.parser, self.cut_cycles) = (Parser::new(errata), errata.contains(Errata::SKD007));
+        if self.shapes.is_none() {
+            self.shapes = boxed(Shapes::none);
+        }
         Ok(0)
     }
 
     #[inline(always)]
+    fn next_if_known(&mut self, room: &Room<Packet>) -> Option<c_int> {
+        let (packet, size) = self.shapes.as_ref()?.apply(self.rest.first_chunk()?)?;
+        self.rest = self.rest.get(size..)?;
+        room.put(&packet);
+        Some(size as c_int)
+    }
+
+    #[inline(always)]
+    fn parse(&mut self) -> core::result::Result<(Core, usize), packet::Error> {
+        let (packet, size) = self.parser.parse(self.rest)?;
+        match (packet, &mut self.shapes) {
+            (Core::Bbp { .. }, shapes) => *shapes = None,
+            (_, Some(shapes)) => shapes.learn(self.rest[0], self.parser, self.cut_cycles),
+            _ => {}
+        }
+        Ok((packet, size))
+    }
+
+    #[inline(always)]
     fn next(&mut self, room: &Room<Packet>) -> Result {
-        let packet = match self.parser.parse(self.rest) {
+        let packet = match self.parse() {
             Ok((packet, size)) => match Packet::new(packet, size) {
                 Some(packet) => packet,
                 None => self.unknown().unwrap_or(Ok(Packet::unknown(self.rest.as_ptr(), size)))?,
@@ -82,7 +113,4 @@ object_functions!(Packets: pt_pkt_alloc_decoder, pt_pkt_free_decoder, pt_pkt_get
     pt_pkt_get_offset, pt_pkt_get_sync_offset);
 sync_functions!(&mut Packets: pt_pkt_sync_forward, pt_pkt_sync_backward, pt_pkt_sync_set);
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pt_pkt_next(it: Option<&mut Packets>, out: *mut Packet, size: usize) -> c_int {
-    answer(|| given(it)?.next(&unsafe { Room::new(out, size) }?))
-}
+next_function!(pt_pkt_next(&mut Packets, Packet): next_if_known, next);
