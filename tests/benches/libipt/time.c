@@ -1,5 +1,6 @@
 /* Times each decoder on each input, and prints `INPUT|ROW|MILLISECONDS|WHAT IT COUNTED`. */
 #include "../../system/libipt/input.h"
+#include <fnmatch.h>
 #include <time.h>
 
 #define SMALL 4096
@@ -147,7 +148,7 @@ static const struct {
 	{"the same, packets", allocate_pt_pkt},
 };
 
-/* An argument chooses the rows whose names hold it. */
+/* An argument is a pattern for the names of the rows to run. */
 int main(int argc, char **argv)
 {
 	while (read_input(&input)) {
@@ -155,7 +156,7 @@ int main(int argc, char **argv)
 		for (size_t row = 0; row < sizeof(rows) / sizeof(*rows); row++) {
 			double best = 1e9, spent = 0;
 			uint64_t count = 0;
-			if (argc > 1 && !strstr(rows[row].name, argv[1]))
+			if (argc > 1 && fnmatch(argv[1], rows[row].name, 0))
 				continue;
 			for (int round = 0; round < 2 || (spent < 200 && round < 50); round++) {
 				started = now();
