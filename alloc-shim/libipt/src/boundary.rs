@@ -104,6 +104,13 @@ pub fn list<T>(capacity: usize) -> Result<Vec<T>> {
     Ok(list)
 }
 
+/// An array on the heap that was never on the stack.
+pub fn array<T: Clone, const N: usize>(value: T) -> Result<Box<[T; N]>> {
+    let mut items = list(N)?;
+    items.resize(N, value);
+    items.try_into().map_err(|_| Error::NO_MEMORY)
+}
+
 /// A copy of the name that the caller gave an object, if any.
 #[derive(Default)]
 pub struct Name(Vec<u8>);

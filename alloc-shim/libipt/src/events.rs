@@ -11,16 +11,50 @@ use crate::abi::{Config, Error, Event, Options, Result};
 use crate::boundary::{Room, answer, boxed, given};
 use crate::sync::{Psbs, Seek};
 
-/// It is always one event ahead, since status flags and offsets tell of the next one.
+/// How many events are decoded at a time.
+const BATCH: usize = 16;
+
+/// The events that have been decoded ahead of the caller.
+struct Ahead {
+    decoder: Decoder<&'static [u8]>,
+    /// Each with its offset.
+    events: [(Event, u64); BATCH],
+    next: usize,
+    count: usize,
+    /// What comes after them, unless that is more events. It lasts until the next sync.
+    error: Option<(Error, u64)>,
+}
+
+impl Ahead {
+    #[inline(never)]
+    fn read(&mut self, end: u64) {
+        (self.next, self.count) = (0, 0);
+        while self.error.is_none()
+            && let Some(place) = self.events.get_mut(self.count)
+        {
+            let Some(event) = self.decoder.next() else {
+                return self.error = Some((Error::END, end));
+            };
+            if let Some(shown) = Event::new(&event) {
+                (*place, self.count) = ((shown, event.offset), self.count + 1);
+            } else if let Kind::Error(error) = event.kind {
+                self.error = Some((error.into(), event.offset));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn peek(&self) -> Option<&(Event, u64)> {
+        self.events.get(self.next).filter(|_| self.next < self.count)
+    }
+}
+
+/// It always has the next event at hand, since status flags and offsets tell of that.
 pub struct Events {
-    config: Config,
-    psbs: Psbs,
     /// Made at the first sync.
-    decoder: Option<Decoder<&'static [u8]>>,
-    /// An error lasts until the next sync.
-    pub next: Result<Event>,
-    /// The offset of that event or error.
-    offset: u64,
+    ahead: Option<Box<Ahead>>,
+    psbs: Psbs,
+    config: Config,
 }
 
 impl Events {
@@ -30,8 +64,7 @@ impl Events {
 
     #[inline(always)]
     pub fn unsynchronised(config: &Config) -> Self {
-        let (psbs, next) = (Psbs::default(), Err(Error::NO_SYNC));
-        Self { config: *config, psbs, decoder: None, next, offset: 0 }
+        Self { config: *config, psbs: Psbs::default(), ahead: None }
     }
 
     pub const fn config(&self) -> &Config {
@@ -39,7 +72,9 @@ impl Events {
     }
 
     pub fn offset(&self) -> Result<u64> {
-        self.sync_offset().map(|_| self.offset)
+        let ahead = self.sync_offset().and(self.ahead.as_ref().ok_or(Error::NO_SYNC))?;
+        let error = ahead.error.map(|(_, offset)| offset);
+        ahead.peek().map(|(_, offset)| *offset).or(error).ok_or(Error::NO_SYNC)
     }
 
     pub fn sync_offset(&self) -> Result<u64> {
@@ -47,44 +82,42 @@ impl Events {
     }
 
     pub fn sync(&mut self, seek: Seek) -> Result {
-        let (trace, position, mut psbs) = (self.config.trace(), self.offset().ok(), self.psbs);
-        self.next = Err(Error::NO_SYNC);
-        let status = psbs.seek(trace, seek, position, |psb| {
-            let new = || Decoder::new(trace, &self.config.events(&Options::EVENTS));
-            let decoder = self.decoder.get_or_insert_with(new);
-            Budget::finish(|budget| decoder.sync(SyncTo::Offset(psb), budget));
-            self.read();
-            self.next.and(Ok(0))
-        });
-        self.psbs = psbs;
-        status
-    }
-
-    /// Moves past the next event.
-    #[inline(always)]
-    pub fn advance(&mut self) {
-        if self.next.as_ref().is_ok_and(Event::is_status) {
-            self.psbs.passed = Some(self.offset);
-        }
-        self.read();
-    }
-
-    #[inline(never)]
-    fn read(&mut self) {
-        while let Some(event) = self.decoder.as_mut().and_then(Iterator::next) {
-            self.offset = event.offset;
-            if let Some(event) = Event::new(&event) {
-                return self.next = Ok(event);
-            } else if let Kind::Error(error) = event.kind {
-                return self.next = Err(error.into());
-            }
-        }
-        (self.next, self.offset) = (Err(Error::END), self.config.trace_size() as u64);
+        let (trace, position) = (self.config.trace(), self.offset().ok());
+        let new = || {
+            let decoder = Decoder::new(trace, &self.config.events(&Options::EVENTS));
+            Ahead { decoder, events: Default::default(), next: 0, count: 0, error: None }
+        };
+        let ahead = match &mut self.ahead {
+            Some(ahead) => ahead,
+            none => none.insert(boxed(new).ok_or(Error::NO_MEMORY)?),
+        };
+        (ahead.count, ahead.error) = (0, Some((Error::NO_SYNC, position.unwrap_or(0))));
+        self.psbs.seek(trace, seek, position, |psb| {
+            Budget::finish(|budget| ahead.decoder.sync(SyncTo::Offset(psb), budget));
+            ahead.error = None;
+            ahead.read(trace.len() as u64);
+            ahead.error.filter(|_| ahead.count == 0).map_or(Ok(0), |(error, _)| Err(error))
+        })
     }
 
     #[inline(always)]
     pub fn peek(&self) -> Result<&Event> {
-        self.next.as_ref().map_err(|error| *error)
+        let ahead = self.ahead.as_ref().ok_or(Error::NO_SYNC)?;
+        let error = || ahead.error.map_or(Error::NO_SYNC, |(error, _)| error);
+        ahead.peek().map(|(event, _)| event).ok_or_else(error)
+    }
+
+    /// Moves past the next event, which there must be.
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        let Some(ahead) = &mut self.ahead else { return };
+        if let Some((_, offset)) = ahead.peek().filter(|(event, _)| event.is_status()) {
+            self.psbs.passed = Some(*offset);
+        }
+        ahead.next += 1;
+        if ahead.next == ahead.count {
+            ahead.read(self.config.trace_size() as u64);
+        }
     }
 }
 

@@ -1,4 +1,5 @@
 # The drop-in libipt, as installed: C programs give the same with it as with Intel's 2.1.2.
+# PARTS chooses among the check_ functions.
 
 source tests/system/libipt/build.bash
 : "${PTRAIL_CORPUS:?is not set}"
@@ -92,7 +93,7 @@ check_programs() {
     done
     same changes /dev/null "$WORK/changes"
     same contract /dev/null "$WORK/contract"
-    "${CC[@]}" -static "$HERE/contract.c" $(pkg-config --static --cflags --libs libipt) \
+    "${CC[@]}" "$HERE/contract.c" $(pkg-config --static --cflags --libs libipt | sed 's/-lipt/-l:libipt.a/') \
         -Wl,--gc-sections,--strip-debug -o "$WORK/static"
     "$WORK/static" | cmp - "$WORK/contract.intel"
 
@@ -127,10 +128,36 @@ check_freestanding() {
     "$WORK/freestanding" || fail "freestanding.c fails at line $?"
 }
 
+# debug NAME BUNDLE: LLDB prints the same instructions, events and calls with either library.
+debug() {
+    local name=$WORK/$1 library
+    {
+        echo "trace load \"$2\""
+        jq -r '(.processes // [{threads: .cpus}]) | to_entries[] | "target select \(.key)",
+            (range(.value.threads | length) + 1 | "thread trace dump instructions \(.) -f -a -e -k -t",
+                "thread trace dump function-calls \(.)")' "$2"
+    } >"$name.commands"
+    LD_DEBUG=libs LD_DEBUG_OUTPUT=$name.loaded \
+        same "$1" /dev/null timeout 120 lldb-22 --no-lldbinit --batch --source "$name.commands"
+    for library in "$INTEL" "$OURS"; do
+        grep -qF "calling init: $library/lib/libipt.so.2" "$name".loaded.* || fail "LLDB did not load $library"
+    done
+    grep -q '^ *[0-9]*: .*0x' "$name.ours" && grep -q 'call tree #0' "$name.ours" || fail "$1 has no flow"
+}
+
+check_lldb() {
+    source tests/system/lldb/bundles.bash
+    build_family
+    record_bundle per-thread
+    record_bundle per-cpu --cpus 2
+    debug per-thread "$WORK/per-thread.bundle/trace.json"
+    debug per-cpu "$WORK/per-cpu.bundle/trace.json"
+}
+
 vector_inputs >"$WORK/vectors"
 capture_inputs icelake unzip mruby >"$WORK/small-captures"
 capture_inputs icelake unzip mruby qemu python cc1 >"$WORK/captures"
-for part in interface transcripts programs memory freestanding; do
+for part in ${PARTS:-interface transcripts programs memory freestanding lldb}; do
     "check_$part"
     echo "$part: ok at $SECONDS s"
 done

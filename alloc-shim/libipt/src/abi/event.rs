@@ -84,6 +84,11 @@ impl Event {
         self.flags & STATUS_UPDATE != 0
     }
 
+    /// Says of tracing that comes on that it goes on where it left off.
+    pub const fn mark_resumed(&mut self) {
+        self.variant[1] = 1;
+    }
+
     /// Gives an event that has no address in the trace that of the instruction which caused it.
     pub const fn place_at(&mut self, ip: u64) {
         (self.variant[0], self.flags) = (ip, self.flags & !SUPPRESSED);

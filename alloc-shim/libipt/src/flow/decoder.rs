@@ -3,11 +3,13 @@
 use alloc::boxed::Box;
 use core::cell::{Cell, RefCell, RefMut};
 use core::ffi::c_int;
+use core::marker::PhantomData;
 use core::ptr::NonNull;
 
 use ptrail::cpu::Mode;
 
-use super::batch::{Content, Failure, Pending, Slot};
+use super::batch::{Content, Failure, Pending};
+use super::deliver::Passable;
 use super::session::{Mark, Session, Sight};
 use super::unit::{Setting, Unit};
 use crate::abi::{Asid, Config, EVENT_PENDING, Error, Event, EventType, IP_SUPPRESSED, Result};
@@ -20,19 +22,20 @@ use crate::sync::{Psbs, Seek};
 pub struct Situation {
     pub asid: Asid,
     pub ratio: Option<u32>,
-    mode: Mode,
-    speculative: bool,
+    setting: Setting,
 }
 
 impl Situation {
-    const UNKNOWN: Self =
-        Self { asid: Asid::ANY, ratio: None, mode: Mode::Bits64, speculative: false };
+    const UNKNOWN: Self = {
+        let setting = Setting { mode: Mode::Bits64, speculative: false };
+        Self { asid: Asid::ANY, ratio: None, setting }
+    };
 }
 
 /// It is only ever borrowed shared, because an image's callback may ask it questions.
 pub struct Flow<U> {
     /// Made at the first sync, so that an unused decoder costs next to nothing.
-    session: RefCell<Option<Box<Session<U>>>>,
+    session: RefCell<Option<Box<Session>>>,
     image: Cell<NonNull<Image>>,
     own_image: NonNull<Image>,
     pub situation: Cell<Situation>,
@@ -40,7 +43,9 @@ pub struct Flow<U> {
     /// Whether the caller has asked for an offset or a time, and the last answer.
     watched: Cell<bool>,
     mark: Cell<Mark>,
+    passable: Passable,
     config: Config,
+    unit: PhantomData<U>,
 }
 
 impl<U> Drop for Flow<U> {
@@ -82,7 +87,9 @@ impl<U: Unit> Flow<U> {
             psbs: Cell::default(),
             watched: Cell::new(false),
             mark: Cell::default(),
+            passable: Passable::new(config, &U::OPTIONS),
             config: *config,
+            unit: PhantomData,
         });
         if decoder.is_none() {
             // SAFETY: nothing else has it.
@@ -97,22 +104,22 @@ impl<U: Unit> Flow<U> {
 
     /// The session, if the decoder is synchronised and not in a callback.
     #[inline(always)]
-    fn session(&self, unsynchronised: Error) -> Result<RefMut<'_, Session<U>>> {
+    fn session(&self, unsynchronised: Error) -> Result<RefMut<'_, Session>> {
         let session = self.session.try_borrow_mut().map_err(|_| Error::BAD_LOCK)?;
-        let synchronised = |it: &&mut Session<U>| it.next().is_some();
+        let synchronised = |it: &&mut Session| it.is_synchronised();
         RefMut::filter_map(session, |it| it.as_deref_mut().filter(synchronised))
             .map_err(|_| unsynchronised)
     }
 
     fn sight(&self) -> Sight {
-        let Situation { asid, mode, .. } = self.situation.get();
-        Sight { image: self.image(), asid, mode, watched: self.watched.get() }
+        let Situation { asid, setting, .. } = self.situation.get();
+        Sight { image: self.image(), context: (asid, setting.mode), watched: self.watched.get() }
     }
 
     #[inline(always)]
-    fn sees_image(&self, session: &Session<U>) -> bool {
+    fn sees_image(&self, session: &Session) -> bool {
         // SAFETY: the decoder is one of the image's users.
-        unsafe { self.image().as_ref() }.stamp() == session.batch.view.stamp()
+        unsafe { self.image().as_ref() }.stamp() == session.view.stamp()
     }
 
     pub fn sync_offset(&self) -> Result<u64> {
@@ -125,7 +132,7 @@ impl<U: Unit> Flow<U> {
         Ok(failure.map_or_else(|| self.mark().offset, |failure| failure.offset))
     }
 
-    /// The caller's place. Whoever asks once will ask again, so from now on each slot gets its mark.
+    /// The caller's place. Whoever asks once will ask again, so from now on each entry gets its mark.
     pub fn mark(&self) -> Mark {
         self.watched.set(true);
         if let Ok(mut session) = self.session(Error::NO_SYNC) {
@@ -134,10 +141,9 @@ impl<U: Unit> Flow<U> {
         self.mark.get()
     }
 
-    fn update_mark(&self, session: &mut Session<U>) {
+    fn update_mark(&self, session: &mut Session) {
         if session.mark().is_none() {
-            session.rewind();
-            session.fill(&self.sight());
+            session.redo(&self.sight(), false);
         }
         self.mark.set(session.mark().unwrap_or_default());
     }
@@ -147,22 +153,16 @@ impl<U: Unit> Flow<U> {
         let session = match &mut *session {
             Some(session) => session,
             none => {
-                let new = Session::new(&self.config)?;
+                let new = Session::new(&self.config, &U::OPTIONS, U::IS_BLOCK)?;
                 none.insert(boxed(|| new).ok_or(Error::NO_MEMORY)?)
             }
         };
-        let offset = match session.failure() {
-            Some(failure) => failure.offset,
-            None if session.next().is_some() => session.rewind(),
-            None => self.mark.get().offset,
-        };
-        session.batch.clear();
+        let offset = session.stop().unwrap_or(self.mark.get().offset);
         self.mark.set(Mark { offset, time: None });
         self.situation.set(Situation::UNKNOWN);
         let mut psbs = self.psbs.get();
         let status = psbs.seek(self.config.trace(), seek, psbs.chosen.and(Some(offset)), |psb| {
-            session.start(psb);
-            session.fill(&self.sight());
+            session.start(psb, &self.sight());
             Self::first_status(session)
         });
         self.psbs.set(psbs);
@@ -171,104 +171,83 @@ impl<U: Unit> Flow<U> {
 
     pub fn resync(&self) -> Result {
         let mut session = self.session(Error::NO_SYNC)?;
-        session.skip();
-        session.fill(&self.sight());
+        session.skip(&self.sight());
         Self::first_status(&session)
     }
 
     /// The status after a sync, which has failed if it has found no flow and nothing else.
-    fn first_status(session: &Session<U>) -> Result {
+    fn first_status(session: &Session) -> Result {
         let status = session.status();
         let has_flow = status >= 0 && status & (EVENT_PENDING | IP_SUPPRESSED) == 0;
         session.failure().filter(|_| !has_flow).map_or(Ok(status), |failure| Err(failure.error))
     }
 
-    /// The next unit if it is ready, and the status.
+    /// Delivers the next unit if that is simple, and gives the status.
     #[inline(always)]
-    pub fn next_if_ready(&self, room: &Room<U>) -> Option<c_int> {
+    pub fn next_if_simple(&self, room: &Room<U>) -> Option<c_int> {
         let mut session = self.session.try_borrow_mut().ok()?;
-        let session = session.as_deref_mut()?;
-        let [slot, after] = session.batch.slots.get(session.slot..)?.first_chunk()?;
-        if slot.content != Content::Ready || !self.sees_image(session) {
-            return None;
-        }
-        let status = after.status.into();
-        room.put(&slot.unit);
-        session.slot += 1;
+        let session = session.as_deref_mut().filter(|session| self.sees_image(session))?;
+        let setting = self.situation.get().setting;
+        let (unit, status) = match U::IS_BLOCK {
+            true => session.quick_block(setting, self.passable),
+            false => session.quick_instruction(setting),
+        }?;
+        room.put(&unit);
         Some(status)
     }
 
+    #[inline(always)]
     pub fn next(&self, room: &Room<U>) -> Result {
         let session = &mut *self.session(U::UNSYNCHRONISED)?;
         if !self.sees_image(session) {
-            session.rewind();
-            session.fill(&self.sight());
+            session.redo(&self.sight(), false);
         }
-        let mut unit = U::default();
-        if !self.confirm(session, &mut unit) {
-            self.read_again(session, &mut unit);
-        }
-        let Slot { content, checks, status, .. } = *session.next().ok_or(Error::NO_SYNC)?;
-        match content {
-            Content::Ready | Content::Unchecked => {
-                room.put(&unit);
-                session.check += usize::from(checks);
-                Ok(session.advance(|| self.sight()))
-            }
-            Content::Failure => {
-                room.put(&unit);
-                Err(session.batch.failure.error)
-            }
-            // An empty block announces the event.
-            Content::Event if U::IS_BLOCK => {
-                room.put(&unit);
-                Ok(c_int::from(status) | EVENT_PENDING)
-            }
-            Content::Event if c_int::from(status) & IP_SUPPRESSED != 0 => Err(Error::NOT_ENABLED),
-            Content::Event => Err(Error::BAD_QUERY),
-        }
-    }
-
-    #[cold]
-    fn read_again(&self, session: &mut Session<U>, unit: &mut U) {
-        session.rewind();
-        session.flush();
-        session.fill(&self.sight());
-        // A callback that answers differently within one call gets its first answer followed.
-        self.confirm(session, unit);
-    }
-
-    /// Completes the next slot's unit, and says whether it fits the code as that is now.
-    #[inline(always)]
-    fn confirm(&self, session: &mut Session<U>, unit: &mut U) -> bool {
         if self.watched.get() {
             self.update_mark(session);
         }
-        let Session { batch, recall, slot, check, .. } = session;
-        let slot = &batch.slots[*slot];
-        let mut fits = true;
-        *unit = slot.unit;
-        for instruction in &batch.checks[*check..][..slot.checks.into()] {
-            fits &= recall.confirm(&batch.view, instruction, batch.mode, unit);
+        if session.next().content == Content::Failure {
+            self.try_again(session);
         }
-        if let (Content::Failure, Failure { unread: Some(ip), .. }) = (slot.content, batch.failure)
-        {
-            let Situation { mode, speculative, .. } = self.situation.get();
-            *unit = U::new(ip, Setting { isid: 0, mode, speculative });
-            match batch.view.fault(ip, mode) {
-                Some(error) => batch.failure.error = error,
-                None => fits = false,
-            }
+        match session.unit(self.situation.get().setting, self.passable, || self.sight()) {
+            Some(unit) => room.put(&unit),
+            None => return self.no_unit(session, room),
         }
-        fits
+        Ok(session.status())
     }
 
+    /// Reads code again that was missing, since a callback may have it now.
+    #[cold]
+    fn try_again(&self, session: &mut Session) {
+        let mode = self.situation.get().setting.mode;
+        let Failure { unread, gap, .. } = session.batch.failure;
+        // At the end of the trace, the flow also stops in a loop that it would never leave.
+        if gap.is_some() && unread.is_some_and(|ip| session.view.fault(ip, mode).is_none()) {
+            session.redo(&self.sight(), true);
+        }
+    }
+
+    #[inline(never)]
+    fn no_unit(&self, session: &Session, room: &Room<U>) -> Result {
+        let (failure, setting) = (session.failure(), self.situation.get().setting);
+        let unread = failure.and_then(|failure| failure.unread);
+        room.put(&U::new(unread.unwrap_or(0), 0, setting));
+        let fault = unread.and_then(|ip| session.view.fault(ip, setting.mode));
+        match fault.or(failure.map(|failure| failure.error)) {
+            Some(error) => Err(error),
+            // An empty block announces the event.
+            None if U::IS_BLOCK => Ok(session.status() | EVENT_PENDING),
+            None if session.status() & IP_SUPPRESSED != 0 => Err(Error::NOT_ENABLED),
+            None => Err(Error::BAD_QUERY),
+        }
+    }
+
+    #[inline(always)]
     pub fn event(&self, room: &Room<Event>) -> Result {
         let unsynchronised = if U::IS_BLOCK { Error::NO_SYNC } else { Error::BAD_QUERY };
         let session = &mut *self.session(unsynchronised)?;
-        match session.next().map(|slot| (slot.content, c_int::from(slot.status))) {
-            Some((Content::Event, _)) => {}
-            Some((Content::Failure, status)) if U::IS_BLOCK && status != 0 => {
+        match session.next().content {
+            Content::Event => {}
+            Content::Failure if U::IS_BLOCK && session.status() != 0 => {
                 return Err(session.batch.failure.error);
             }
             _ => return Err(Error::BAD_QUERY),
@@ -283,7 +262,8 @@ impl<U: Unit> Flow<U> {
             room.put(event);
         }
         session.event += 1;
-        Ok(session.advance(|| self.sight()))
+        session.advance(|| self.sight());
+        Ok(session.status())
     }
 
     #[inline(always)]
@@ -296,9 +276,11 @@ impl<U: Unit> Flow<U> {
             EventType::Paging | EventType::AsyncPaging => situation.asid.cr3 = first,
             EventType::Vmcs | EventType::AsyncVmcs => situation.asid.vmcs = first,
             EventType::Cbr => situation.ratio = Some(first as u32),
-            EventType::Tsx => situation.speculative = second & 1 != 0,
+            EventType::Tsx => situation.setting.speculative = second & 1 != 0,
+            EventType::Overflow => situation.setting.speculative = false,
             EventType::ExecMode => {
-                situation.mode = [Mode::Bits16, Mode::Bits32, Mode::Bits64][first as usize - 1];
+                situation.setting.mode =
+                    [Mode::Bits16, Mode::Bits32, Mode::Bits64][first as usize - 1];
             }
             _ => return,
         }

@@ -1,11 +1,12 @@
 //! `struct pt_insn_decoder` and `struct pt_block_decoder`.
 //!
 //! The engine is far quicker at pushing items than at being pulled. So a `session` runs it ahead into
-//! a `batch`, and most calls only copy a `unit` out of that. The `decoder` sees to it that the caller
-//! cannot tell: it has the rest of the batch taken back when the code turns out to have changed.
+//! a `batch`, and most calls only `deliver` a `unit` from that. The caller cannot tell: when the image
+//! has changed, or `recall` finds that a callback's code has, the rest of the batch is decoded again.
 
 mod batch;
 mod decoder;
+mod deliver;
 mod recall;
 mod session;
 mod unit;
@@ -75,7 +76,7 @@ macro_rules! flow_functions {
             })
         }
 
-        next_function!($next(&Flow<$unit>, $unit): next_if_ready, next);
+        next_function!($next(&Flow<$unit>, $unit): next_if_simple, next);
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $event(

@@ -5,7 +5,6 @@ use alloc::vec::Vec;
 use ptrail::cpu::Mode;
 use ptrail::flow::Instruction;
 
-use super::unit::Unit;
 use crate::boundary::list;
 use crate::image::{Fetched, View, words};
 
@@ -42,7 +41,7 @@ impl Recall {
         }
     }
 
-    /// Gives `unit` the bytes of an instruction, and says whether they still are that instruction.
+    /// The bytes of an instruction and whether it is truncated, if they still are that instruction.
     /// Only code that the caller has promised to keep is not read again.
     #[inline(always)]
     pub fn confirm(
@@ -50,26 +49,24 @@ impl Recall {
         view: &View,
         it: &Instruction,
         mode: Mode,
-        unit: &mut impl Unit,
-    ) -> bool {
+    ) -> Option<([u64; 2], bool)> {
         let shape = u64::from((it.class as u8) << 4 | it.length);
         let key = (it.ip, it.target.unwrap_or(0) << 32 | self.era << 8 | shape);
         let index = (it.ip ^ it.ip >> 15) as usize & self.entries.len().wrapping_sub(1);
         let known =
             self.entries.get(index).filter(|entry| entry.key == key).map(|entry| entry.bytes);
         if let Some(bytes) = known.filter(|_| view.keeps_code()) {
-            unit.set_code(it.length, bytes, false);
-            return true;
+            return Some((bytes, false));
         }
         let mut code = Fetched::default();
-        let Ok(count) = view.read_once(it.ip, &mut code.bytes) else { return false };
-        let same = count >= it.length.into() && known == Some(words(&code.bytes));
-        let fits = same || fits(view, it, mode, &mut code, count);
-        if !same && fits && !code.truncated {
-            self.note(index, Entry { key, bytes: words(&code.bytes) });
+        let count = view.read_once(it.ip, &mut code.bytes).ok()?;
+        if count < it.length.into() || known != Some(words(&code.bytes)) {
+            fits(view, *it, mode, &mut code, count).then_some(())?;
+            if !code.truncated {
+                self.note(index, Entry { key, bytes: words(&code.bytes) });
+            }
         }
-        unit.set_code(it.length, words(&code.bytes), code.truncated);
-        fits
+        Some((words(&code.bytes), code.truncated))
     }
 
     #[inline(never)]
@@ -84,7 +81,7 @@ impl Recall {
 }
 
 #[inline(never)]
-fn fits(view: &View, it: &Instruction, mode: Mode, code: &mut Fetched, count: usize) -> bool {
+fn fits(view: &View, it: Instruction, mode: Mode, code: &mut Fetched, count: usize) -> bool {
     // How a 16-bit target wraps depends on the segment.
     let known = |target: u64| target << (64 - mode.bits());
     view.complete((it.ip, mode), code, count).is_ok_and(|found| {

@@ -1,7 +1,7 @@
 //! The engine, run ahead of the caller in batches, and taken back when that turns out wrong.
 //!
 //! A batch begins at a checkpoint, and the cache has room for all of it. So it can be replayed up to
-//! any of its slots from the cache alone, whatever has become of the code since.
+//! any of its entries from the cache alone, whatever has become of the code since.
 
 use alloc::vec::Vec;
 use core::ffi::c_int;
@@ -12,15 +12,14 @@ use core::ptr::NonNull;
 use ptrail::Budget;
 use ptrail::cpu::Mode;
 use ptrail::event;
-use ptrail::flow::{self, Checkpoint, Decoder, Detail, Gap, Progress, Recovery, Sink};
+use ptrail::flow::{self, Checkpoint, Decoder, Detail, Gap, Item, Progress, Recovery, Sink};
 use ptrail::packet::SyncTo;
 
-use super::batch::{Batch, Content, Failure, OVERRUN, SLOTS, Slot};
+use super::batch::{Batch, Content, ENTRIES, Entry, Failure};
 use super::recall::Recall;
-use super::unit::Unit;
-use crate::abi::{Asid, Config, END_OF_TRACE, Error, IP_SUPPRESSED, Result};
+use crate::abi::{Asid, Config, END_OF_TRACE, Error, IP_SUPPRESSED, Options, Result};
 use crate::boundary::list;
-use crate::image::{Image, View};
+use crate::image::{Image, Pages, View};
 
 /// The arena grows with the trace. Only the part in use is ever touched.
 const ARENA_PER_TRACE_BYTE: usize = 32;
@@ -28,13 +27,12 @@ const SMALLEST_ARENA: usize = 32 << 10;
 const LARGEST_ARENA: usize = if cfg!(target_os = "none") { 256 << 10 } else { 24 << 20 };
 const ARENA_PER_RECALLED: usize = 256;
 
-/// A batch has this many items at first, and twice as many each time that none was taken back.
-const FIRST_ITEMS: u16 = 8;
-const MOST_ITEMS: u16 = 384;
-/// A batch takes up to this many more, to finish its last block.
-const EXTRA_ITEMS: u16 = 16;
-/// The room in the cache for those, and for the engine's own looks ahead.
-const SPARE_BLOCKS: usize = EXTRA_ITEMS as usize + 24;
+/// A batch has this many entries at first, and twice as many each time that none was taken back.
+const FIRST_ENTRIES: u8 = 8;
+/// That leaves room for the end of the trace, and for the mark after the last entry.
+const MOST_ENTRIES: u8 = (ENTRIES - 2) as u8;
+/// The room in the cache for the engine's own looks ahead.
+const SPARE_BLOCKS: usize = 24;
 
 /// A place in the trace.
 #[derive(Clone, Copy, Default)]
@@ -43,29 +41,30 @@ pub struct Mark {
     pub time: Option<u64>,
 }
 
-/// What the code is read from.
+/// What a batch is decoded with.
 #[derive(Clone, Copy)]
 pub struct Sight {
     /// It is looked at only before the first callback, which may change it.
     pub image: NonNull<Image>,
-    pub asid: Asid,
-    pub mode: Mode,
-    /// Whether the caller asks for offsets or times, so that each slot needs its mark.
+    pub context: (Asid, Mode),
+    /// Whether the caller asks for offsets or times, so that each entry needs its mark.
     pub watched: bool,
 }
 
-pub struct Session<U> {
-    pub batch: Batch<U>,
-    /// The caller's position among the batch's slots, checks and events.
-    pub slot: usize,
-    pub check: usize,
+pub struct Session {
+    pub batch: Batch,
+    /// The caller's position among the batch's entries and events.
+    pub entry: u8,
     pub event: usize,
+    /// The code as of the batch. The engine has a view of its own.
+    pub view: View,
+    pub pages: Pages,
     pub recall: Recall,
     /// The address of the last instruction before the batch.
     last_ip: u64,
-    /// The place before the first slot, and while the batch is watched before each of them.
+    /// The place before the first entry, and while the batch is watched before each of them.
     marks: Vec<Mark>,
-    items: u16,
+    wanted: u8,
     /// The VMCS under which the cached code was read, if any depends on one.
     vmcs: Option<u64>,
     checkpoint: Checkpoint,
@@ -74,31 +73,35 @@ pub struct Session<U> {
     _arena: Vec<MaybeUninit<u8>>,
 }
 
-impl<U: Unit> Session<U> {
-    pub fn new(config: &Config) -> Result<Self> {
-        let (batch, marks) = (Batch::new(config)?, list(SLOTS + OVERRUN)?);
-        let wanted = config.trace_size().saturating_mul(ARENA_PER_TRACE_BYTE);
-        let wanted = wanted.clamp(2 * SMALLEST_ARENA, LARGEST_ARENA);
-        let sizes = core::iter::successors(Some(wanted), |size| Some(size / 2));
-        let mut arenas = sizes.take_while(|size| *size >= SMALLEST_ARENA).flat_map(list);
-        let mut arena: Vec<MaybeUninit<u8>> = arenas.next().ok_or(Error::NO_MEMORY)?;
+/// As much of the arena that suits a trace as there is memory for.
+fn arena(trace_size: usize) -> Result<Vec<MaybeUninit<u8>>> {
+    let wanted = trace_size.saturating_mul(ARENA_PER_TRACE_BYTE);
+    let wanted = wanted.clamp(2 * SMALLEST_ARENA, LARGEST_ARENA);
+    let sizes = core::iter::successors(Some(wanted), |size| Some(size / 2));
+    sizes.take_while(|size| *size >= SMALLEST_ARENA).flat_map(list).next().ok_or(Error::NO_MEMORY)
+}
+
+impl Session {
+    pub fn new(config: &Config, options: &Options, for_blocks: bool) -> Result<Self> {
+        let (batch, pages, marks) = (Batch::new(for_blocks)?, Pages::new()?, list(ENTRIES)?);
+        let mut arena = arena(config.trace_size())?;
         // SAFETY: the memory never moves, nothing else touches it, and it outlives the decoder.
         let memory =
             unsafe { core::slice::from_raw_parts_mut(arena.as_mut_ptr(), arena.capacity()) };
         let (recovery, end_on_call, end_on_jump) = (Recovery::NextIp, true, true);
-        let flow = flow::Config { recovery, end_on_call, end_on_jump, ..config.flow(&U::OPTIONS) };
-        let recall = Recall::new(memory.len() / ARENA_PER_RECALLED);
+        let flow = flow::Config { recovery, end_on_call, end_on_jump, ..config.flow(options) };
         let decoder = Decoder::init(memory, &flow, config.trace(), View::empty());
         let decoder = decoder.map_err(|_| Error::NO_MEMORY)?;
         Ok(Self {
             batch,
-            slot: 0,
-            check: 0,
+            entry: 0,
             event: 0,
-            recall,
+            view: View::empty(),
+            pages,
+            recall: Recall::new(arena.capacity() / ARENA_PER_RECALLED),
             last_ip: 0,
             marks,
-            items: FIRST_ITEMS,
+            wanted: FIRST_ENTRIES,
             vmcs: None,
             checkpoint: decoder.checkpoint(),
             decoder,
@@ -106,163 +109,180 @@ impl<U: Unit> Session<U> {
         })
     }
 
-    /// Starts afresh at a PSB. It needs a [`fill`](Self::fill) next.
-    pub fn start(&mut self, psb: u64) {
-        Budget::finish(|budget| self.decoder.sync(SyncTo::Offset(psb), budget));
-        (self.batch.enabled, self.batch.time, self.batch.skipping) = (false, None, None);
-        self.items = FIRST_ITEMS;
+    #[inline(always)]
+    pub fn next(&self) -> &Entry {
+        self.batch.at(self.entry)
     }
 
-    /// The slot that is next, if the decoder is synchronised.
     #[inline(always)]
-    pub fn next(&self) -> Option<&Slot<U>> {
-        self.batch.slots.get(self.slot)
-    }
-
-    /// Moves past the next slot, and gives the status that announces the one after it.
-    #[inline(always)]
-    pub fn advance(&mut self, sight: impl FnOnce() -> Sight) -> c_int {
-        self.slot += 1;
-        if self.slot == self.batch.slots.len() {
-            self.fill(&sight());
-        }
-        self.status()
+    pub fn is_synchronised(&self) -> bool {
+        self.next().content != Content::Nothing
     }
 
     #[inline(always)]
     pub fn status(&self) -> c_int {
-        self.next().map_or(Error::NO_SYNC.0, |slot| slot.status.into())
-    }
-
-    /// The address of the last instruction that the caller has had.
-    pub fn last_ip(&self) -> u64 {
-        let mut past = self.batch.slots.iter().take(self.slot);
-        past.rfind(|slot| slot.content != Content::Event)
-            .map_or(self.last_ip, |it| it.unit.ends().1)
-    }
-
-    /// The place before the next slot, if it is known.
-    pub fn mark(&self) -> Option<Mark> {
-        self.marks.get(self.slot).copied()
+        self.next().status.into()
     }
 
     /// The failure, if that is next.
     pub fn failure(&self) -> Option<Failure> {
-        self.next().filter(|slot| slot.content == Content::Failure).map(|_| self.batch.failure)
+        (self.next().content == Content::Failure).then_some(self.batch.failure)
     }
 
-    /// Decodes the next batch, in place of the present one. It has at least one slot.
+    /// The place before the next entry, if it is known.
+    #[inline(always)]
+    pub fn mark(&self) -> Option<Mark> {
+        self.marks.get(usize::from(self.entry)).copied()
+    }
+
+    /// The address of the last instruction in the entries that the caller has had.
+    pub fn last_ip(&self) -> u64 {
+        let mut past = self.batch.entries.iter().take(self.entry.into());
+        past.rfind(|entry| entry.has_code()).map_or(self.last_ip, |entry| entry.last_ip)
+    }
+
+    /// Moves past the next entry.
+    #[inline(always)]
+    pub fn advance(&mut self, sight: impl FnOnce() -> Sight) {
+        self.entry += 1;
+        if self.entry == self.batch.len {
+            self.fill(&sight());
+        }
+    }
+
+    /// Leaves the flow, and gives the offset that the caller had reached in it.
+    pub fn stop(&mut self) -> Option<u64> {
+        let offset = self.is_synchronised().then(|| match self.failure() {
+            Some(failure) => failure.offset,
+            None => self.rewind(),
+        });
+        self.batch.clear();
+        self.batch.seal();
+        self.entry = 0;
+        offset
+    }
+
+    /// Starts afresh at a PSB.
+    pub fn start(&mut self, psb: u64, sight: &Sight) {
+        Budget::finish(|budget| self.decoder.sync(SyncTo::Offset(psb), budget));
+        let batch = &mut self.batch;
+        (batch.enabled, batch.dangling, batch.time, batch.skipping) = (false, false, None, None);
+        self.wanted = FIRST_ENTRIES;
+        self.fill(sight);
+    }
+
+    /// Goes on at the next address in the trace.
+    pub fn skip(&mut self, sight: &Sight) {
+        self.batch.skipping = self.failure().map_or_else(|| self.abandon(), |failure| failure.gap);
+        self.batch.enabled = self.decoder.is_following();
+        self.fill(sight);
+    }
+
+    fn abandon(&mut self) -> Option<super::batch::GapName> {
+        self.rewind();
+        self.decoder.abandon_flow();
+        self.decoder.find_map(|item| match item {
+            Item::Gap(gap) => Some((gap.reason, gap.ip)),
+            _ => None,
+        })
+    }
+
+    /// Decodes again all that the caller has not had. With `stale`, all code is read again too.
+    #[cold]
+    pub fn redo(&mut self, sight: &Sight, stale: bool) {
+        self.rewind();
+        if stale {
+            self.decoder.flush();
+        }
+        self.fill(sight);
+    }
+
+    /// Decodes the next batch, in place of the present one. It has at least one entry.
     #[inline(never)]
-    pub fn fill(&mut self, sight: &Sight) {
-        self.last_ip = self.last_ip();
-        (self.slot, self.check, self.event) = (0, 0, 0);
+    fn fill(&mut self, sight: &Sight) {
+        (self.last_ip, self.entry, self.event) = (self.last_ip(), 0, 0);
         self.look(sight);
-        loop {
+        self.batch.len = 0;
+        while self.batch.len == 0 {
             self.batch.clear();
             self.marks.clear();
             self.run(sight.watched);
-            if !self.batch.slots.is_empty() {
-                return self.items = MOST_ITEMS.min(2 * self.items);
-            }
         }
+        self.batch.seal();
+        self.wanted = self.wanted.saturating_mul(2).min(MOST_ENTRIES);
     }
 
     /// Turns to the present image and address space.
     fn look(&mut self, sight: &Sight) {
         // SAFETY: the decoder is one of the image's users.
-        let (image, asid, view) =
-            (unsafe { sight.image.as_ref() }, &sight.asid, &mut self.batch.view);
-        if (view.stamp(), view.asid(), self.batch.mode) == (image.stamp(), asid, sight.mode) {
+        let (image, (asid, _)) = (unsafe { sight.image.as_ref() }, &sight.context);
+        if self.view.stamp() == image.stamp() && self.batch.context == sight.context {
             return;
         }
-        view.turn_to(image, asid);
+        if self.view.turn_to(image, asid) {
+            self.pages.forget();
+        }
         self.decoder.code_mut().turn_to(image, asid);
-        self.batch.mode = sight.mode;
+        self.batch.context = sight.context;
         self.recall.forget();
-        if view.needs_asid() && self.vmcs.replace(asid.vmcs).is_some_and(|old| old != asid.vmcs) {
+        if self.view.needs_asid()
+            && self.vmcs.replace(asid.vmcs).is_some_and(|old| old != asid.vmcs)
+        {
             self.decoder.flush();
         }
     }
 
     fn run(&mut self, watched: bool) {
         let Self { batch, decoder, marks, .. } = self;
-        if decoder.spare_blocks() < SPARE_BLOCKS + usize::from(FIRST_ITEMS) {
+        if decoder.spare_blocks() < SPARE_BLOCKS + usize::from(FIRST_ENTRIES) {
             decoder.flush();
         }
-        let items = (decoder.spare_blocks() - SPARE_BLOCKS).min(self.items.into()) as u16;
-        batch.pause_at = if watched { 0 } else { items };
+        let wanted = (decoder.spare_blocks() - SPARE_BLOCKS).min(self.wanted.into()) as u8;
+        batch.pause_at = if watched { 0 } else { wanted };
         self.checkpoint = decoder.checkpoint();
-        let mut mark = Mark { offset: decoder.offset(), time: batch.time };
-        marks.push(mark);
-        loop {
-            let slots = batch.slots.len();
+        while !batch.closed && batch.len < wanted {
+            if watched || batch.len == 0 {
+                marks.push(Mark { offset: decoder.offset(), time: batch.time });
+            }
+            let before = batch.len;
             if decoder.run(batch, &mut Budget::unlimited()) == Progress::End {
                 batch.end(decoder.trace().len() as u64, decoder.ip());
-            } else if decoder.is_past_end() {
-                let last = batch.slots[slots..].iter_mut().filter(|it| it.item + 1 == batch.items);
-                let units = last.filter(|slot| slot.status == 0);
-                units.for_each(|slot| slot.status = END_OF_TRACE as i16);
+            } else if batch.len > before && decoder.is_past_end() {
+                // The engine pauses at each inferred run.
+                let last = Some(batch.at_mut(batch.len - 1)).filter(|entry| entry.has_code());
+                last.into_iter().for_each(|entry| entry.status = END_OF_TRACE as i8);
             }
             if batch.skipping.is_some() {
                 batch.enabled = decoder.is_following();
             }
-            if watched {
-                marks.resize(batch.slots.len().max(1), mark);
-                mark = Mark { offset: decoder.offset(), time: batch.time };
-            }
-            let enough = items + if batch.open { EXTRA_ITEMS } else { 0 };
-            if batch.closed || !batch.dangling && (batch.items >= enough || batch.is_full()) {
-                return;
-            }
         }
     }
 
-    /// Takes back all that the caller has not had, and gives the offset there. It needs a
-    /// [`fill`](Self::fill) next.
+    /// Takes the engine back to the caller's position, and gives the offset there.
     #[cold]
-    pub fn rewind(&mut self) -> u64 {
-        if let Some(&Slot { unit, item, status, inside, .. }) = self.next() {
-            let mut replay = Replay { left: item, time: self.marks.first().and_then(|it| it.time) };
-            self.decoder.restore(&self.checkpoint);
-            self.decoder.code().blind.set(true);
-            if item > 0 {
-                self.decoder.run(&mut replay, &mut Budget::unlimited());
-            }
-            self.decoder.code().blind.set(false);
-            if inside {
-                self.decoder.skip_to(unit.ends().0);
-            }
-            self.batch.enabled = status < 0 || c_int::from(status) & IP_SUPPRESSED == 0;
-            (self.batch.time, self.items) = (replay.time, FIRST_ITEMS);
+    fn rewind(&mut self) -> u64 {
+        let mut replay =
+            Replay { left: self.entry, time: self.marks.first().and_then(|it| it.time) };
+        let next = self.batch.at(self.entry);
+        let rest = next.instructions.clone().and_then(|mut rest| rest.next());
+        self.decoder.restore(&self.checkpoint);
+        self.decoder.code().blind.set(true);
+        if replay.left > 0 {
+            self.decoder.run(&mut replay, &mut Budget::unlimited());
         }
+        self.decoder.code().blind.set(false);
+        if let Some(instruction) = rest.filter(|_| next.content == Content::Rest) {
+            self.decoder.skip_to(instruction.ip);
+        }
+        self.batch.enabled = next.status < 0 || c_int::from(next.status) & IP_SUPPRESSED == 0;
+        (self.batch.time, self.batch.dangling, self.wanted) = (replay.time, false, FIRST_ENTRIES);
         self.decoder.offset()
-    }
-
-    /// Forgets the code that has been read.
-    pub fn flush(&mut self) {
-        self.decoder.flush();
-    }
-
-    /// Goes on at the next address in the trace. It needs a [`fill`](Self::fill) next.
-    pub fn skip(&mut self) {
-        if let Some(failure) = self.failure() {
-            self.batch.skipping = failure.gap;
-        } else {
-            self.rewind();
-            self.decoder.abandon_flow();
-            let gap = self.decoder.find_map(|item| match item {
-                flow::Item::Gap(gap) => Some((gap.reason, gap.ip)),
-                _ => None,
-            });
-            self.batch.skipping = gap;
-        }
-        self.batch.enabled = self.decoder.is_following();
     }
 }
 
 /// Lets a number of items pass.
 struct Replay {
-    left: u16,
+    left: u8,
     time: Option<u64>,
 }
 

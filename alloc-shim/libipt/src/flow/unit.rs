@@ -3,7 +3,6 @@
 use core::ffi::c_int;
 
 use ptrail::cpu::Mode;
-use ptrail::flow::{self, Instruction};
 use ptrail::x86::Class;
 
 use crate::abi::{Error, Options, exec_mode};
@@ -35,15 +34,14 @@ const CLASSES: [u8; 16] = {
     table
 };
 
-/// What all instructions of one unit share.
+/// What events say of the instructions after them.
 #[derive(Clone, Copy)]
 pub struct Setting {
-    pub isid: c_int,
     pub mode: Mode,
     pub speculative: bool,
 }
 
-pub trait Unit: Copy + Default {
+pub trait Unit: Copy {
     const OPTIONS: Options;
     /// Whether it holds any number of instructions, and not just one.
     const IS_BLOCK: bool;
@@ -51,10 +49,7 @@ pub trait Unit: Copy + Default {
     const UNSYNCHRONISED: Error;
 
     /// A unit at `ip` that has no instruction yet.
-    fn new(ip: u64, setting: Setting) -> Self;
-
-    /// The addresses of the first and of the last instruction.
-    fn ends(&self) -> (u64, u64);
+    fn new(ip: u64, isid: c_int, setting: Setting) -> Self;
 
     fn isid(&self) -> c_int;
 
@@ -63,16 +58,6 @@ pub trait Unit: Copy + Default {
 
     /// Notes the bytes of the last instruction.
     fn set_code(&mut self, length: u8, bytes: [u64; 2], truncated: bool);
-
-    #[inline(always)]
-    fn add(&mut self, instruction: &Instruction) {
-        self.extend(1, instruction.ip, instruction.class);
-    }
-
-    #[inline(always)]
-    fn add_all(&mut self, block: &flow::Block) {
-        self.extend(block.count, block.last_ip, block.class);
-    }
 }
 
 /// An instruction's 15 bytes, and its length.
@@ -104,13 +89,9 @@ impl Unit for Insn {
     const UNSYNCHRONISED: Error = Error::NOT_ENABLED;
 
     #[inline(always)]
-    fn new(ip: u64, Setting { isid, mode, speculative }: Setting) -> Self {
+    fn new(ip: u64, isid: c_int, Setting { mode, speculative }: Setting) -> Self {
         let flags = if speculative { SPECULATIVE.into() } else { 0 };
         Self { ip, isid, mode: exec_mode(mode), flags, ..Self::default() }
-    }
-
-    fn ends(&self) -> (u64, u64) {
-        (self.ip, self.ip)
     }
 
     fn isid(&self) -> c_int {
@@ -149,13 +130,9 @@ impl Unit for Block {
     const UNSYNCHRONISED: Error = Error::NO_SYNC;
 
     #[inline(always)]
-    fn new(ip: u64, Setting { isid, mode, speculative }: Setting) -> Self {
+    fn new(ip: u64, isid: c_int, Setting { mode, speculative }: Setting) -> Self {
         let flags = if speculative { SPECULATIVE } else { 0 };
         Self { ip, isid, mode: exec_mode(mode), flags, ..Self::default() }
-    }
-
-    fn ends(&self) -> (u64, u64) {
-        (self.ip, self.last_ip)
     }
 
     #[inline(always)]
@@ -172,7 +149,6 @@ impl Unit for Block {
     /// A block has the bytes only if its section does not.
     #[inline(always)]
     fn set_code(&mut self, length: u8, bytes: [u64; 2], truncated: bool) {
-        self.flags &= !TRUNCATED;
         if truncated {
             (self.code, self.flags) = (Code::new(length, bytes), self.flags | TRUNCATED);
         }

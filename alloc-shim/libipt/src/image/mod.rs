@@ -3,6 +3,7 @@
 #[cfg(not(target_os = "none"))]
 mod files;
 mod iscache;
+mod pages;
 mod section;
 mod view;
 
@@ -13,6 +14,7 @@ use core::ffi::{c_char, c_int, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicUsize, Ordering};
 
+pub use pages::{Pages, Stretch};
 pub use section::Section;
 pub use view::{Fetched, View, words};
 

@@ -9,7 +9,7 @@ use ptrail::x86::{self, MAX_LENGTH};
 use super::{Contents, Image, Section};
 use crate::abi::{Asid, Error, Result};
 
-const HINTS: usize = 1024;
+const HINTS: usize = 256;
 
 /// The bytes at an instruction.
 #[derive(Clone, Copy, Default)]
@@ -43,21 +43,19 @@ impl View {
         Self { contents, asid: Asid::ANY, scoped: false, hints, blind: Cell::new(false) }
     }
 
-    pub fn turn_to(&mut self, image: &Image, asid: &Asid) {
-        if self.stamp() != image.stamp() {
+    /// Says whether it may see other sections now.
+    pub fn turn_to(&mut self, image: &Image, asid: &Asid) -> bool {
+        let changed = self.stamp() != image.stamp();
+        if changed {
             self.contents = image.contents.clone();
             self.scoped = self.contents.sections().iter().any(|it| it.asid != Asid::ANY);
         }
-        self.asid = *asid;
+        core::mem::replace(&mut self.asid, *asid) != *asid && self.scoped || changed
     }
 
     #[inline(always)]
     pub const fn stamp(&self) -> usize {
         self.contents.stamp
-    }
-
-    pub const fn asid(&self) -> &Asid {
-        &self.asid
     }
 
     pub const fn keeps_code(&self) -> bool {
