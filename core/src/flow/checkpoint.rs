@@ -1,7 +1,7 @@
 //! What a caller needs to decode ahead of its own consumer, and to take that back.
 
 use super::build::MOST_STEP_BYTES;
-use super::engine::{State, Walk};
+use super::engine::{Engine, State, Walk};
 use super::returns::Returns;
 use super::{Decoder, Found, Gap, Reason};
 use crate::event::Stream;
@@ -19,16 +19,21 @@ pub struct Checkpoint {
 impl<T, C> Decoder<'_, T, C> {
     /// The present place.
     pub fn checkpoint(&self) -> Checkpoint {
-        let engine = &*self.engine;
-        let (walk, stream, returns) = (&engine.walk, &engine.stream, &engine.returns);
-        let mut place = Checkpoint {
-            walk: walk.clone(),
-            stream: stream.clone(),
-            returns: returns.clone(),
-            gap: engine.gap,
-        };
-        place.returns.spill(engine.cache.nodes());
+        let Engine { walk, stream, returns, gap, .. } = &*self.engine;
+        let (walk, stream, returns) = (walk.clone(), stream.clone(), returns.clone());
+        let mut place = Checkpoint { walk, stream, returns, gap: *gap };
+        self.save(&mut place);
         place
+    }
+
+    /// The same, over an earlier place. That saves copying it.
+    pub fn save(&self, place: &mut Checkpoint) {
+        let engine = &*self.engine;
+        place.walk.clone_from(&engine.walk);
+        place.stream.clone_from(&engine.stream);
+        place.returns.clone_from(&engine.returns);
+        place.gap = engine.gap;
+        place.returns.spill(engine.cache.nodes());
     }
 
     /// Goes back to a place in the same trace, which must be a single segment such as a slice.

@@ -69,8 +69,9 @@ unsafe impl Send for Instructions<'_> {}
 unsafe impl Sync for Instructions<'_> {}
 
 impl Instructions<'_> {
+    /// No instructions.
     // SAFETY: there are no steps.
-    pub(crate) const NONE: Self = unsafe { Self::new(core::ptr::null(), 0, 0) };
+    pub const NONE: Self = unsafe { Self::new(core::ptr::null(), 0, 0) };
 
     /// # Safety
     ///

@@ -8,7 +8,7 @@ use core::ffi::c_int;
 use core::ops::ControlFlow::{self, Break, Continue};
 
 use ptrail::cpu::Mode;
-use ptrail::event::{self, Control, Kind, Place};
+use ptrail::event::{self, Control, Kind, Place, Transaction};
 use ptrail::flow::{Block, Detail, Gap, Instructions, Reason, Sink};
 use ptrail::x86::Class;
 
@@ -35,17 +35,17 @@ pub enum Content {
 }
 
 #[derive(Clone)]
-#[repr(C, align(64))]
+#[repr(C)]
 pub struct Entry {
     pub ip: u64,
     pub last_ip: u64,
     pub count: u8,
     pub class: Class,
     pub content: Content,
-    /// What the call before returns. A negative one keeps that call off its quick way.
+    /// What the call before returns. What comes before a negative one is never staged.
     pub status: i8,
     /// They lie in the engine's cache, which is not emptied while there is a batch.
-    pub instructions: Option<Instructions<'static>>,
+    pub instructions: Instructions<'static>,
 }
 
 impl Entry {
@@ -56,7 +56,7 @@ impl Entry {
         class: Class::Other,
         content: Content::Nothing,
         status: Error::NO_SYNC.0 as i8,
-        instructions: None,
+        instructions: Instructions::NONE,
     };
 
     #[inline(always)]
@@ -184,6 +184,9 @@ impl Batch {
             Kind::Mode(new) => self.closed = new != *mode,
             Kind::Paging { cr3, .. } => self.closed = cr3 != asid.cr3,
             Kind::Vmcs(vmcs) => self.closed = vmcs != asid.vmcs,
+            // To place these the engine may have cached code ahead, for which a batch has room once.
+            Kind::Transaction(Transaction::Aborted) => self.closed = true,
+            Kind::Ptwrite { .. } => self.closed = event.ip.is_none(),
             _ => {}
         }
         self.enabled
@@ -205,9 +208,9 @@ impl Sink for Batch {
     fn block(&mut self, run: &Block, detail: Detail<'_>) -> ControlFlow<()> {
         let (Block { ip, last_ip, class, .. }, count, index) = (*run, run.count as u8, self.len);
         // SAFETY: see the field.
-        let instructions = Some(unsafe {
+        let instructions = unsafe {
             core::mem::transmute::<Instructions<'_>, Instructions<'static>>(detail.instructions)
-        });
+        };
         let (content, pause_at) = (Content::Run, self.pause_at);
         *self.at_mut(index) = Entry { ip, last_ip, count, class, content, status: 0, instructions };
         self.len = index + 1;

@@ -3,14 +3,14 @@
 use alloc::boxed::Box;
 use core::cell::{Cell, RefCell, RefMut};
 use core::ffi::c_int;
-use core::marker::PhantomData;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use ptrail::cpu::Mode;
 
 use super::batch::{Content, Failure, Pending};
 use super::deliver::Passable;
 use super::session::{Mark, Session, Sight};
+use super::stage::{Stage, Staged};
 use super::unit::{Setting, Unit};
 use crate::abi::{Asid, Config, EVENT_PENDING, Error, Event, EventType, IP_SUPPRESSED, Result};
 use crate::boundary::{Name, Room, boxed};
@@ -34,6 +34,14 @@ impl Situation {
 
 /// It is only ever borrowed shared, because an image's callback may ask it questions.
 pub struct Flow<U> {
+    /// The next staged unit, the end of those that may simply be copied, and the image's stamp for
+    /// which that holds. The session's position is behind by those that have been.
+    next: Cell<*const Staged<U>>,
+    ready: Cell<*const Staged<U>>,
+    stamp: Cell<usize>,
+    /// All staged units.
+    staged: Cell<*const [Staged<U>]>,
+    stage: RefCell<Option<Stage<U>>>,
     /// Made at the first sync, so that an unused decoder costs next to nothing.
     session: RefCell<Option<Box<Session>>>,
     image: Cell<NonNull<Image>>,
@@ -45,7 +53,6 @@ pub struct Flow<U> {
     mark: Cell<Mark>,
     passable: Passable,
     config: Config,
-    unit: PhantomData<U>,
 }
 
 impl<U> Drop for Flow<U> {
@@ -80,6 +87,11 @@ impl<U: Unit> Flow<U> {
     pub fn new(config: &Config) -> Option<Box<Self>> {
         let image = Image::alloc(Name::default())?;
         let decoder = boxed(|| Self {
+            next: Cell::new(ptr::null()),
+            ready: Cell::new(ptr::null()),
+            stamp: Cell::new(0),
+            staged: Cell::new(ptr::slice_from_raw_parts(ptr::null(), 0)),
+            stage: RefCell::new(None),
             session: RefCell::new(None),
             image: Cell::new(image),
             own_image: image,
@@ -89,7 +101,6 @@ impl<U: Unit> Flow<U> {
             mark: Cell::default(),
             passable: Passable::new(config, &U::OPTIONS),
             config: *config,
-            unit: PhantomData,
         });
         if decoder.is_none() {
             // SAFETY: nothing else has it.
@@ -102,13 +113,46 @@ impl<U: Unit> Flow<U> {
         &self.config
     }
 
-    /// The session, if the decoder is synchronised and not in a callback.
+    /// The session at the caller's position, if the decoder is synchronised and not in a callback.
     #[inline(always)]
     fn session(&self, unsynchronised: Error) -> Result<RefMut<'_, Session>> {
         let session = self.session.try_borrow_mut().map_err(|_| Error::BAD_LOCK)?;
         let synchronised = |it: &&mut Session| it.is_synchronised();
-        RefMut::filter_map(session, |it| it.as_deref_mut().filter(synchronised))
-            .map_err(|_| unsynchronised)
+        let session = RefMut::filter_map(session, |it| it.as_deref_mut().filter(synchronised));
+        let mut session = session.map_err(|_| unsynchronised)?;
+        if self.next.get() != self.staged.get().cast() {
+            // SAFETY: the staged unit before the next one has been delivered.
+            let Staged { entry, left, .. } = unsafe { &*self.next.get().sub(1) };
+            session.go_to(*entry, *left);
+        }
+        Ok(session)
+    }
+
+    /// Must come before the session moves by other means than the stage.
+    #[inline(always)]
+    fn clear_stage(&self) {
+        self.show(&[], false);
+    }
+
+    #[inline(always)]
+    fn show(&self, units: &[Staged<U>], unconfirmed: bool) {
+        let ends = units.as_ptr_range();
+        self.staged.set(units);
+        self.next.set(ends.start);
+        self.ready.set(if unconfirmed { ends.start } else { ends.end });
+    }
+
+    /// Stages what is next, and gives the status that announces it.
+    #[inline(always)]
+    fn restage(&self, session: &mut Session) -> c_int {
+        if session.next().has_code()
+            && let Some(stage) = &mut *self.stage.borrow_mut()
+        {
+            let scene = stage.set(session, self.situation.get().setting, self.passable);
+            self.show(scene.units, scene.unconfirmed);
+            self.stamp.set(session.view.stamp());
+        }
+        session.status()
     }
 
     fn sight(&self) -> Sight {
@@ -117,9 +161,9 @@ impl<U: Unit> Flow<U> {
     }
 
     #[inline(always)]
-    fn sees_image(&self, session: &Session) -> bool {
+    fn image_stamp(&self) -> usize {
         // SAFETY: the decoder is one of the image's users.
-        unsafe { self.image().as_ref() }.stamp() == session.view.stamp()
+        unsafe { self.image().as_ref() }.stamp()
     }
 
     pub fn sync_offset(&self) -> Result<u64> {
@@ -141,20 +185,29 @@ impl<U: Unit> Flow<U> {
         self.mark.get()
     }
 
+    #[inline(always)]
     fn update_mark(&self, session: &mut Session) {
         if session.mark().is_none() {
+            self.clear_stage();
             session.redo(&self.sight(), false);
         }
         self.mark.set(session.mark().unwrap_or_default());
     }
 
     pub fn sync(&self, seek: Seek) -> Result {
-        let mut session = self.session.try_borrow_mut().map_err(|_| Error::BAD_LOCK)?;
+        if self.session(Error::NO_SYNC).is_err_and(|error| error == Error::BAD_LOCK) {
+            return Err(Error::BAD_LOCK);
+        }
+        self.clear_stage();
+        let mut session = self.session.borrow_mut();
         let session = match &mut *session {
             Some(session) => session,
             none => {
+                let stage = Stage::new()?;
                 let new = Session::new(&self.config, &U::OPTIONS, U::IS_BLOCK)?;
-                none.insert(boxed(|| new).ok_or(Error::NO_MEMORY)?)
+                let new = boxed(|| new).ok_or(Error::NO_MEMORY)?;
+                self.stage.replace(Some(stage));
+                none.insert(new)
             }
         };
         let offset = session.stop().unwrap_or(self.mark.get().offset);
@@ -171,6 +224,7 @@ impl<U: Unit> Flow<U> {
 
     pub fn resync(&self) -> Result {
         let mut session = self.session(Error::NO_SYNC)?;
+        self.clear_stage();
         session.skip(&self.sight());
         Self::first_status(&session)
     }
@@ -182,28 +236,48 @@ impl<U: Unit> Flow<U> {
         session.failure().filter(|_| !has_flow).map_or(Ok(status), |failure| Err(failure.error))
     }
 
-    /// Delivers the next unit if that is simple, and gives the status.
+    /// Delivers the next unit if it has only to be copied, and gives the status.
     #[inline(always)]
-    pub fn next_if_simple(&self, room: &Room<U>) -> Option<c_int> {
-        let mut session = self.session.try_borrow_mut().ok()?;
-        let session = session.as_deref_mut().filter(|session| self.sees_image(session))?;
-        let setting = self.situation.get().setting;
-        let (unit, status) = match U::IS_BLOCK {
-            true => session.quick_block(setting, self.passable),
-            false => session.quick_instruction(setting),
-        }?;
-        room.put(&unit);
-        Some(status)
+    pub fn next_if_ready(&self, room: &Room<U>) -> Option<c_int> {
+        let ready = self.next.get() < self.ready.get() && self.image_stamp() == self.stamp.get();
+        ready.then(|| self.take_staged(room))
+    }
+
+    /// There must be a staged unit.
+    #[inline(always)]
+    fn take_staged(&self, room: &Room<U>) -> c_int {
+        // SAFETY: the stage stays as it is for as long as `next` points into it.
+        let Staged { unit, status, .. } = unsafe { &*self.next.get() };
+        self.next.set(self.next.get().wrapping_add(1));
+        let status = (*status).into();
+        room.put(unit);
+        status
     }
 
     #[inline(always)]
     pub fn next(&self, room: &Room<U>) -> Result {
-        let session = &mut *self.session(U::UNSYNCHRONISED)?;
-        if !self.sees_image(session) {
-            session.redo(&self.sight(), false);
-        }
         if self.watched.get() {
-            self.update_mark(session);
+            self.mark();
+        }
+        let (next, staged) = (self.next.get(), self.staged.get());
+        if next < staged.cast::<Staged<U>>().wrapping_add(staged.len())
+            && self.image_stamp() == self.stamp.get()
+            && let Ok(session) = self.session.try_borrow_mut()
+            && let Some(session) = &*session
+            // SAFETY: as in `take_staged`.
+            && (next < self.ready.get() || unsafe { &*next }.unit.is_current(&session.view))
+        {
+            return Ok(self.take_staged(room));
+        }
+        self.next_unstaged(room)
+    }
+
+    #[inline(never)]
+    fn next_unstaged(&self, room: &Room<U>) -> Result {
+        let session = &mut *self.session(U::UNSYNCHRONISED)?;
+        self.clear_stage();
+        if self.image_stamp() != session.view.stamp() {
+            session.redo(&self.sight(), false);
         }
         if session.next().content == Content::Failure {
             self.try_again(session);
@@ -212,7 +286,7 @@ impl<U: Unit> Flow<U> {
             Some(unit) => room.put(&unit),
             None => return self.no_unit(session, room),
         }
-        Ok(session.status())
+        Ok(self.restage(session))
     }
 
     /// Reads code again that was missing, since a callback may have it now.
@@ -262,8 +336,9 @@ impl<U: Unit> Flow<U> {
             room.put(event);
         }
         session.event += 1;
+        self.clear_stage();
         session.advance(|| self.sight());
-        Ok(session.status())
+        Ok(self.restage(session))
     }
 
     #[inline(always)]

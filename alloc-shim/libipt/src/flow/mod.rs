@@ -1,14 +1,16 @@
 //! `struct pt_insn_decoder` and `struct pt_block_decoder`.
 //!
 //! The engine is far quicker at pushing items than at being pulled. So a `session` runs it ahead into
-//! a `batch`, and most calls only `deliver` a `unit` from that. The caller cannot tell: when the image
-//! has changed, or `recall` finds that a callback's code has, the rest of the batch is decoded again.
+//! a `batch`. The plain `unit`s in that go onto a `stage`, from which most calls only copy one, and
+//! the others are `deliver`ed singly. The caller cannot tell: when the image has changed, or `recall`
+//! finds that a callback's code has, the rest of the batch is decoded again.
 
 mod batch;
 mod decoder;
 mod deliver;
 mod recall;
 mod session;
+mod stage;
 mod unit;
 
 use core::ffi::c_int;
@@ -76,7 +78,7 @@ macro_rules! flow_functions {
             })
         }
 
-        next_function!($next(&Flow<$unit>, $unit): next_if_simple, next);
+        next_function!($next(&Flow<$unit>, $unit): next_if_ready, next);
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $event(

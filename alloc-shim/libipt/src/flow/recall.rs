@@ -41,6 +41,20 @@ impl Recall {
         }
     }
 
+    #[inline(always)]
+    fn place(&self, it: &Instruction) -> (usize, Key) {
+        let shape = u64::from((it.class as u8) << 4 | it.length);
+        let index = (it.ip ^ it.ip >> 15) as usize & self.entries.len().wrapping_sub(1);
+        (index, (it.ip, it.target.unwrap_or(0) << 32 | self.era << 8 | shape))
+    }
+
+    /// The bytes that the callback last gave for an instruction.
+    #[inline(always)]
+    pub fn bytes(&self, it: &Instruction) -> Option<[u64; 2]> {
+        let (index, key) = self.place(it);
+        self.entries.get(index).filter(|entry| entry.key == key).map(|entry| entry.bytes)
+    }
+
     /// The bytes of an instruction and whether it is truncated, if they still are that instruction.
     /// Only code that the caller has promised to keep is not read again.
     #[inline(always)]
@@ -50,11 +64,7 @@ impl Recall {
         it: &Instruction,
         mode: Mode,
     ) -> Option<([u64; 2], bool)> {
-        let shape = u64::from((it.class as u8) << 4 | it.length);
-        let key = (it.ip, it.target.unwrap_or(0) << 32 | self.era << 8 | shape);
-        let index = (it.ip ^ it.ip >> 15) as usize & self.entries.len().wrapping_sub(1);
-        let known =
-            self.entries.get(index).filter(|entry| entry.key == key).map(|entry| entry.bytes);
+        let known = self.bytes(it);
         if let Some(bytes) = known.filter(|_| view.keeps_code()) {
             return Some((bytes, false));
         }
@@ -62,7 +72,8 @@ impl Recall {
         let count = view.read_once(it.ip, &mut code.bytes).ok()?;
         if count < it.length.into() || known != Some(words(&code.bytes)) {
             fits(view, *it, mode, &mut code, count).then_some(())?;
-            if !code.truncated {
+            if !code.truncated && view.section(it.ip).is_none() {
+                let (index, key) = self.place(it);
                 self.note(index, Entry { key, bytes: words(&code.bytes) });
             }
         }

@@ -150,6 +150,17 @@ impl Session {
         }
     }
 
+    /// Moves on within the batch, to where that entry has `left` instructions to go, or for zero all.
+    #[inline(always)]
+    pub fn go_to(&mut self, entry: u8, left: u8) {
+        self.entry = entry;
+        let run = self.batch.at_mut(entry);
+        while left > 0 && run.instructions.size_hint().0 > left.into() {
+            run.instructions.next();
+            run.content = Content::Rest;
+        }
+    }
+
     /// Leaves the flow, and gives the offset that the caller had reached in it.
     pub fn stop(&mut self) -> Option<u64> {
         let offset = self.is_synchronised().then(|| match self.failure() {
@@ -239,7 +250,7 @@ impl Session {
         }
         let wanted = (decoder.spare_blocks() - SPARE_BLOCKS).min(self.wanted.into()) as u8;
         batch.pause_at = if watched { 0 } else { wanted };
-        self.checkpoint = decoder.checkpoint();
+        decoder.save(&mut self.checkpoint);
         while !batch.closed && batch.len < wanted {
             if watched || batch.len == 0 {
                 marks.push(Mark { offset: decoder.offset(), time: batch.time });
@@ -264,7 +275,7 @@ impl Session {
         let mut replay =
             Replay { left: self.entry, time: self.marks.first().and_then(|it| it.time) };
         let next = self.batch.at(self.entry);
-        let rest = next.instructions.clone().and_then(|mut rest| rest.next());
+        let rest = next.instructions.clone().next();
         self.decoder.restore(&self.checkpoint);
         self.decoder.code().blind.set(true);
         if replay.left > 0 {

@@ -3,9 +3,10 @@
 use core::ffi::c_int;
 
 use ptrail::cpu::Mode;
-use ptrail::x86::Class;
+use ptrail::x86::{Class, MAX_LENGTH};
 
 use crate::abi::{Error, Options, exec_mode};
+use crate::image::{View, words};
 
 const SPECULATIVE: u8 = 1;
 const TRUNCATED: u8 = 2;
@@ -53,6 +54,9 @@ pub trait Unit: Copy {
 
     fn isid(&self) -> c_int;
 
+    /// Whether the callback still gives the bytes that it has.
+    fn is_current(&self, view: &View) -> bool;
+
     /// Adds `count` instructions, of which the last is at `ip`.
     fn extend(&mut self, count: u32, ip: u64, class: Class);
 
@@ -99,6 +103,14 @@ impl Unit for Insn {
     }
 
     #[inline(always)]
+    fn is_current(&self, view: &View) -> bool {
+        let (mut bytes, Code(low, high)) = ([0; MAX_LENGTH], self.code);
+        let whole =
+            view.call_back(self.ip, &mut bytes).is_ok_and(|count| count as u64 >= high >> 56);
+        whole && words(&bytes) == [low, high & u64::MAX >> 8]
+    }
+
+    #[inline(always)]
     fn extend(&mut self, _: u32, _: u64, class: Class) {
         self.class = CLASSES[class as usize].into();
     }
@@ -138,6 +150,11 @@ impl Unit for Block {
     #[inline(always)]
     fn isid(&self) -> c_int {
         self.isid
+    }
+
+    /// It has none.
+    fn is_current(&self, _: &View) -> bool {
+        false
     }
 
     #[inline(always)]

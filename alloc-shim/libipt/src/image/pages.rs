@@ -5,7 +5,7 @@ use core::ffi::c_int;
 
 use ptrail::x86::MAX_LENGTH;
 
-use super::View;
+use super::{Section, View};
 use crate::abi::Result;
 use crate::boundary::array;
 
@@ -15,25 +15,33 @@ const PAGES: usize = if cfg!(target_os = "none") { 1 } else { 1024 };
 /// The addresses in a section at which the longest instruction has room.
 #[derive(Clone, Copy)]
 pub struct Stretch {
-    address: u64,
-    size: u64,
-    bytes: *const u8,
+    start: u64,
+    end: u64,
+    /// Where the byte at address zero would be.
+    origin: *const u8,
     pub isid: c_int,
 }
 
 impl Stretch {
-    const NONE: Self = Self { address: 0, size: 0, bytes: core::ptr::null(), isid: 0 };
+    const NONE: Self = Self { start: 0, end: 0, origin: core::ptr::null(), isid: 0 };
 
-    #[inline(always)]
-    pub const fn holds(&self, address: u64) -> bool {
-        address.wrapping_sub(self.address) < self.size
+    fn new(section: &Section) -> Self {
+        let (start, bytes) = (section.address, section.from(section.address));
+        let end = start.saturating_add(bytes.len().saturating_sub(MAX_LENGTH - 1) as u64);
+        Self { start, end, origin: bytes.as_ptr().wrapping_sub(start as usize), isid: section.isid }
     }
 
     #[inline(always)]
-    pub fn code(&self, address: u64) -> Option<&[u8; MAX_LENGTH]> {
-        let place = self.bytes.wrapping_add(address.wrapping_sub(self.address) as usize);
-        // SAFETY: the view holds the section until the pages are told to forget it.
-        self.holds(address).then(|| unsafe { &*place.cast() })
+    const fn holds(&self, first: u64, last: u64) -> bool {
+        self.start <= first && first <= last && last < self.end
+    }
+
+    /// # Safety
+    ///
+    /// It must hold `address`, and its view must still have the section.
+    #[inline(always)]
+    pub const unsafe fn code(&self, address: u64) -> &[u8; MAX_LENGTH] {
+        unsafe { &*self.origin.wrapping_add(address as usize).cast() }
     }
 }
 
@@ -50,29 +58,18 @@ impl Pages {
         self.0.fill(Stretch::NONE);
     }
 
-    /// A stretch that is likely to hold `address`.
-    #[inline(always)]
-    pub fn guess(&self, address: u64) -> &Stretch {
-        &self.0[Self::index(address)]
-    }
-
-    /// The stretch that holds `address`, if there is one.
-    #[inline(always)]
-    pub fn find(&mut self, view: &View, address: u64) -> Option<&Stretch> {
-        let stretch = &mut self.0[Self::index(address)];
-        if !stretch.holds(address) {
-            let section = view.section(address)?;
-            let (address, isid, bytes) =
-                (section.address, section.isid, section.from(section.address));
-            let size = bytes.len().saturating_sub(MAX_LENGTH - 1) as u64;
-            *stretch = Stretch { address, size, bytes: bytes.as_ptr(), isid };
-        }
-        Some(&*stretch).filter(|stretch| stretch.holds(address))
-    }
-
+    /// The stretch that holds the addresses from `first` to `last`, if there is one.
     #[inline(always)]
     #[allow(clippy::modulo_one, reason = "only without sections")]
-    const fn index(address: u64) -> usize {
-        (address >> 12) as usize % PAGES
+    pub fn around(&mut self, view: &View, first: u64, last: u64) -> Option<&Stretch> {
+        let stretch = &mut self.0[(first >> 12) as usize % PAGES];
+        (stretch.holds(first, last) || replace(stretch, view, first, last)).then_some(stretch)
     }
+}
+
+#[cold]
+#[inline(never)]
+fn replace(stretch: &mut Stretch, view: &View, first: u64, last: u64) -> bool {
+    *stretch = view.section(first).map_or(*stretch, Stretch::new);
+    stretch.holds(first, last)
 }

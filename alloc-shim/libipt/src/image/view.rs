@@ -58,6 +58,10 @@ impl View {
         self.contents.stamp
     }
 
+    pub fn has_sections(&self) -> bool {
+        !self.contents.sections().is_empty()
+    }
+
     pub const fn keeps_code(&self) -> bool {
         self.contents.keep
     }
@@ -96,6 +100,12 @@ impl View {
             buffer[..count].copy_from_slice(&bytes[..count]);
             return Ok(count);
         }
+        self.call_back(address, buffer)
+    }
+
+    /// The same, where there is no section.
+    #[inline(always)]
+    pub fn call_back(&self, address: u64, buffer: &mut [u8]) -> Result<usize> {
         let (read, context) = self.contents.callback.ok_or(Error::NO_CODE)?;
         // Callbacks are used to being asked for one instruction.
         let size = buffer.len().min(MAX_LENGTH);

@@ -63,7 +63,7 @@ impl Shapes {
         let Ok((packet, size)) = parser.parse(&[first, 0, 0, 0, 0, 0, 0, 0, 0]) else { return };
         let all = u64::MAX.unbounded_shr(8 * (9 - size as u32));
         let (masks, shift, longer) = match packet {
-            Core::Pad | Core::Tnt(_) | Core::Mtc(_) | Core::Tsc(_) => ([all, 0], 0, 0),
+            Core::Tnt(_) | Core::Mtc(_) | Core::Tsc(_) => ([all, 0], 0, 0),
             Core::Tip(_) | Core::TipPge(_) | Core::TipPgd(_) | Core::Fup(_) => ([0, all], 0, 0),
             // A second byte has seven more bits above the first five, and a flag for a third byte.
             Core::Cyc(_) if size == 1 || !cut_cycles => ([all & !1, 0], 4, all & 1),
