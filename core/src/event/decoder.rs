@@ -2,10 +2,14 @@
 
 use core::task::Poll;
 
-use super::{Config, Event, Stream};
+use super::doubt::Doubt;
+use super::{Config, Event, Kind, Place, Stream};
 use crate::Budget;
 use crate::buffer::Trace;
-use crate::packet::SyncTo;
+use crate::packet::{Frequent, SyncTo, leading_pads};
+
+/// How many timing packets and runs of padding the quick way to a branch passes.
+const LONGEST_LEAD: usize = 8;
 
 /// Iterates over the events of a trace, from its first PSB. Errors are events too, and decoding
 /// goes on after them.
@@ -52,13 +56,54 @@ impl<T: Trace> Decoder<T> {
             Poll::Ready(Some(*stream.machine.queue.popped()))
         })
     }
+
+    /// The next event if it is a TNT or TIP that the state machine need not see, as nearly all are.
+    #[inline(always)]
+    fn plain_branch(&mut self) -> Option<Event> {
+        let Stream { reader, machine } = &mut self.stream;
+        if !machine.is_idle() || !machine.is_on() || machine.doubt != Doubt::None {
+            return None;
+        }
+        let bytes = reader.packets_at_hand(self.trace.segment());
+        let (mut used, mut branch) = (0, None);
+        for _ in 0..LONGEST_LEAD {
+            let Some(window) = bytes.get(used..).and_then(<[u8]>::first_chunk) else { break };
+            let Some((packet, mut size)) = reader.parser.frequent(window) else { break };
+            match packet {
+                Frequent::Tnt(tnt) => branch = Some((Kind::Tnt(tnt), None, used)),
+                Frequent::Tip(ip) => match machine.expand(ip) {
+                    Some(to) => branch = Some((Kind::Tip, Some(to), used)),
+                    None => break,
+                },
+                Frequent::Pad => size = leading_pads(window),
+                Frequent::Cyc(cycles) => machine.clock.cycles(cycles),
+                Frequent::Mtc(_) if machine.clock.is_surprised_by_mtc() => break,
+                Frequent::Mtc(mtc) => machine.clock.mtc(mtc),
+            }
+            used += size;
+            if branch.is_some() {
+                break;
+            }
+        }
+        let (start, time) = (reader.offset(), machine.clock.time());
+        reader.consume(used);
+        let (kind, ip, at) = branch?;
+        Some(Event {
+            kind,
+            ip,
+            place: Place::After,
+            status: false,
+            offset: start + at as u64,
+            time,
+        })
+    }
 }
 
 impl<T: Trace> Iterator for Decoder<T> {
     type Item = Event;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Event> {
-        Budget::finish(|budget| self.poll_next(budget))
+        self.plain_branch().or_else(|| Budget::finish(|budget| self.poll_next(budget)))
     }
 }

@@ -1,10 +1,11 @@
-//! What has been decoded ahead of the caller: one entry for each of the engine's items.
+//! What has been decoded ahead of the caller: an entry for each run or block, and each event.
 //!
 //! The engine is set to end its blocks at every branch, so each is a straight *run* of code.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ffi::c_int;
+use core::mem::transmute;
 use core::ops::ControlFlow::{self, Break, Continue};
 
 use ptrail::cpu::Mode;
@@ -12,6 +13,7 @@ use ptrail::event::{self, Control, Kind, Place, Transaction};
 use ptrail::flow::{Block, Detail, Gap, Instructions, Reason, Sink};
 use ptrail::x86::Class;
 
+use super::joiner::Run;
 use crate::abi::{
     Asid, END_OF_TRACE, EVENT_PENDING, Error, Event, EventType, IP_SUPPRESSED, Result,
 };
@@ -23,6 +25,8 @@ const EVENTS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Content {
+    /// Whole runs in one section, joined. It has no `instructions`.
+    Block,
     Run,
     /// What is left of a run of which the caller has had a part.
     Rest,
@@ -35,21 +39,23 @@ pub enum Content {
 }
 
 #[derive(Clone)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub struct Entry {
     pub ip: u64,
     pub last_ip: u64,
-    pub count: u8,
-    pub class: Class,
+    pub isid: c_int,
+    pub count: u16,
     pub content: Content,
     /// What the call before returns. What comes before a negative one is never staged.
     pub status: i8,
+    pub class: Class,
     /// They lie in the engine's cache, which is not emptied while there is a batch.
-    pub instructions: Instructions<'static>,
+    instructions: Instructions<'static>,
 }
 
 impl Entry {
-    const NOTHING: Self = Self {
+    pub const NOTHING: Self = Self {
+        isid: 0,
         ip: 0,
         last_ip: 0,
         count: 0,
@@ -59,9 +65,26 @@ impl Entry {
         instructions: Instructions::NONE,
     };
 
+    /// What is left of a run. Any other entry may hold those of an earlier batch.
+    #[inline(always)]
+    pub fn instructions(&self) -> Instructions<'_> {
+        let is_run = matches!(self.content, Content::Run | Content::Rest);
+        if is_run { self.instructions.clone() } else { Instructions::NONE }
+    }
+
+    /// Takes one instruction off a run, and says whether any are left.
+    #[inline(always)]
+    pub fn take_instruction(&mut self) -> bool {
+        if self.instructions().is_empty() {
+            return false;
+        }
+        self.content = Content::Rest;
+        self.instructions.next().is_some() && !self.instructions.is_empty()
+    }
+
     #[inline(always)]
     pub const fn has_code(&self) -> bool {
-        matches!(self.content, Content::Run | Content::Rest)
+        matches!(self.content, Content::Block | Content::Run | Content::Rest)
     }
 }
 
@@ -87,8 +110,8 @@ pub struct Failure {
 pub struct Batch {
     pub entries: Box<[Entry; ENTRIES]>,
     pub len: u8,
-    /// The engine pauses after each item from this many on.
-    pub pause_at: u8,
+    /// The engine pauses after this many more items.
+    pub pause_in: u8,
     pub events: Vec<Pending>,
     pub failure: Failure,
     /// What addresses mean in the whole batch.
@@ -98,6 +121,8 @@ pub struct Batch {
     pub time: Option<u64>,
     /// Whether the last item ends in a branch that nothing in the trace answers.
     pub dangling: bool,
+    /// Whether it has paused at a run.
+    pub at_run: bool,
     /// Whether nothing may be added: the flow has ended, addresses have changed their meaning, or an
     /// item has gone without an entry.
     pub closed: bool,
@@ -112,13 +137,14 @@ impl Batch {
         Ok(Self {
             entries: array(Entry::NOTHING)?,
             len: 0,
-            pause_at: 0,
+            pause_in: 0,
             events: list(EVENTS)?,
             failure: Failure { error: Error::NO_SYNC, offset: 0, unread: None, gap: None },
             context: (Asid::ANY, Mode::default()),
             enabled: false,
             time: None,
             dangling: false,
+            at_run: false,
             closed: false,
             skipping: None,
             for_blocks,
@@ -145,11 +171,23 @@ impl Batch {
         *self.at_mut(self.len) = Entry::NOTHING;
     }
 
+    #[inline(always)]
+    pub fn add(&mut self, run: Run, instructions: Instructions<'_>) {
+        let entry = self.at_mut(self.len);
+        (entry.ip, entry.last_ip, entry.count) = (run.ip, run.last_ip, run.count.into());
+        (entry.content, entry.status) = (Content::Run, 0);
+        // SAFETY: see the field.
+        entry.instructions =
+            unsafe { transmute::<Instructions<'_>, Instructions<'static>>(instructions) };
+        self.len += 1;
+    }
+
     /// Adds an entry that has no instructions.
     #[inline(always)]
     fn announce(&mut self, content: Content, status: c_int) {
         let status = if self.enabled || status < 0 { status } else { status | IP_SUPPRESSED };
-        *self.at_mut(self.len) = Entry { content, status: status as i8, ..Entry::NOTHING };
+        let entry = self.at_mut(self.len);
+        (entry.content, entry.status) = (content, status as i8);
         self.len += 1;
     }
 
@@ -206,16 +244,10 @@ fn wants_ip(event: &event::Event) -> bool {
 impl Sink for Batch {
     #[inline(always)]
     fn block(&mut self, run: &Block, detail: Detail<'_>) -> ControlFlow<()> {
-        let (Block { ip, last_ip, class, .. }, count, index) = (*run, run.count as u8, self.len);
-        // SAFETY: see the field.
-        let instructions = unsafe {
-            core::mem::transmute::<Instructions<'_>, Instructions<'static>>(detail.instructions)
-        };
-        let (content, pause_at) = (Content::Run, self.pause_at);
-        *self.at_mut(index) = Entry { ip, last_ip, count, class, content, status: 0, instructions };
-        self.len = index + 1;
-        if index + 1 >= pause_at || run.inferred {
-            (self.time, self.dangling) = (detail.time, run.inferred && run.next.is_none());
+        self.add(Run::new(run), detail.instructions);
+        self.pause_in -= 1;
+        if self.pause_in == 0 || run.inferred {
+            (self.at_run, self.dangling) = (true, Run::new(run).dangling);
             return Break(());
         }
         Continue(())
@@ -241,7 +273,8 @@ impl Sink for Batch {
             self.closed = true;
         }
         self.enabled = enabled;
-        if self.closed || self.len >= self.pause_at { Break(()) } else { Continue(()) }
+        self.pause_in -= 1;
+        if self.closed || self.pause_in == 0 { Break(()) } else { Continue(()) }
     }
 
     #[cold]

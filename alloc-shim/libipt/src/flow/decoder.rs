@@ -7,8 +7,8 @@ use core::ptr::{self, NonNull};
 
 use ptrail::cpu::Mode;
 
-use super::batch::{Content, Failure, Pending};
-use super::deliver::Passable;
+use super::batch::{Content, Entry, Failure, Pending};
+use super::deliver::whole;
 use super::session::{Mark, Session, Sight};
 use super::stage::{Stage, Staged};
 use super::unit::{Setting, Unit};
@@ -32,14 +32,18 @@ impl Situation {
     };
 }
 
+static PARKED: Entry = Entry::NOTHING;
+
 /// It is only ever borrowed shared, because an image's callback may ask it questions.
 pub struct Flow<U> {
-    /// The next staged unit, the end of those that may simply be copied, and the image's stamp for
-    /// which that holds. The session's position is behind by those that have been.
+    /// The image's stamp for which `entry` and `next` hold.
+    stamp: Cell<usize>,
+    /// A block decoder's next entry, or else [`PARKED`]. The session's position may be behind it.
+    entry: Cell<*const Entry>,
+    /// An instruction decoder's next staged unit, the end of those that may simply be copied, and all
+    /// of them. The session's position may be behind too.
     next: Cell<*const Staged<U>>,
     ready: Cell<*const Staged<U>>,
-    stamp: Cell<usize>,
-    /// All staged units.
     staged: Cell<*const [Staged<U>]>,
     stage: RefCell<Option<Stage<U>>>,
     /// Made at the first sync, so that an unused decoder costs next to nothing.
@@ -51,7 +55,6 @@ pub struct Flow<U> {
     /// Whether the caller has asked for an offset or a time, and the last answer.
     watched: Cell<bool>,
     mark: Cell<Mark>,
-    passable: Passable,
     config: Config,
 }
 
@@ -87,6 +90,7 @@ impl<U: Unit> Flow<U> {
     pub fn new(config: &Config) -> Option<Box<Self>> {
         let image = Image::alloc(Name::default())?;
         let decoder = boxed(|| Self {
+            entry: Cell::new(&PARKED),
             next: Cell::new(ptr::null()),
             ready: Cell::new(ptr::null()),
             stamp: Cell::new(0),
@@ -99,7 +103,6 @@ impl<U: Unit> Flow<U> {
             psbs: Cell::default(),
             watched: Cell::new(false),
             mark: Cell::default(),
-            passable: Passable::new(config, &U::OPTIONS),
             config: *config,
         });
         if decoder.is_none() {
@@ -120,18 +123,21 @@ impl<U: Unit> Flow<U> {
         let synchronised = |it: &&mut Session| it.is_synchronised();
         let session = RefMut::filter_map(session, |it| it.as_deref_mut().filter(synchronised));
         let mut session = session.map_err(|_| unsynchronised)?;
-        if self.next.get() != self.staged.get().cast() {
+        if U::IS_BLOCK && !ptr::eq(self.entry.get(), &PARKED) {
+            let bytes = self.entry.get().addr() - session.batch.entries.as_ptr().addr();
+            session.entry = (bytes / size_of::<Entry>()) as u8;
+        } else if !U::IS_BLOCK && self.next.get() != self.staged.get().cast() {
             // SAFETY: the staged unit before the next one has been delivered.
-            let Staged { entry, left, .. } = unsafe { &*self.next.get().sub(1) };
-            session.go_to(*entry, *left);
+            let after = unsafe { &*self.next.get().sub(1) }.after;
+            session.go_to(after.entry, after.left);
         }
         Ok(session)
     }
 
-    /// Must come before the session moves by other means than the stage.
+    /// Must come before the session moves by any other means than the quick ways.
     #[inline(always)]
     fn clear_stage(&self) {
-        self.show(&[], false);
+        if U::IS_BLOCK { self.entry.set(&PARKED) } else { self.show(&[], false) }
     }
 
     #[inline(always)]
@@ -142,15 +148,17 @@ impl<U: Unit> Flow<U> {
         self.ready.set(if unconfirmed { ends.start } else { ends.end });
     }
 
-    /// Stages what is next, and gives the status that announces it.
+    /// Prepares the quick way for what is next, and gives the status that announces it.
     #[inline(always)]
     fn restage(&self, session: &mut Session) -> c_int {
-        if session.next().has_code()
+        self.stamp.set(session.view.stamp());
+        if U::IS_BLOCK {
+            self.entry.set(session.batch.entries.as_ptr().wrapping_add(session.entry.into()));
+        } else if session.next().has_code()
             && let Some(stage) = &mut *self.stage.borrow_mut()
         {
-            let scene = stage.set(session, self.situation.get().setting, self.passable);
+            let scene = stage.set(session, self.situation.get().setting);
             self.show(scene.units, scene.unconfirmed);
-            self.stamp.set(session.view.stamp());
         }
         session.status()
     }
@@ -203,10 +211,10 @@ impl<U: Unit> Flow<U> {
         let session = match &mut *session {
             Some(session) => session,
             none => {
-                let stage = Stage::new()?;
+                let stage = (!U::IS_BLOCK).then(Stage::new).transpose()?;
                 let new = Session::new(&self.config, &U::OPTIONS, U::IS_BLOCK)?;
                 let new = boxed(|| new).ok_or(Error::NO_MEMORY)?;
-                self.stage.replace(Some(stage));
+                self.stage.replace(stage);
                 none.insert(new)
             }
         };
@@ -239,17 +247,30 @@ impl<U: Unit> Flow<U> {
     /// Delivers the next unit if it has only to be copied, and gives the status.
     #[inline(always)]
     pub fn next_if_ready(&self, room: &Room<U>) -> Option<c_int> {
-        let ready = self.next.get() < self.ready.get() && self.image_stamp() == self.stamp.get();
-        ready.then(|| self.take_staged(room))
+        if self.image_stamp() != self.stamp.get() {
+            return None;
+        } else if !U::IS_BLOCK {
+            return (self.next.get() < self.ready.get()).then(|| self.take_staged(room));
+        }
+        // SAFETY: the batch stays as it is while `entry` points into it, and never ends with a block.
+        let (entry, after) = unsafe {
+            let entry = Some(&*self.entry.get()).filter(|entry| entry.content == Content::Block)?;
+            (entry, &*self.entry.get().add(1))
+        };
+        // The last block may go on in the next batch.
+        let status = Some(after.status).filter(|status| *status >= 0)?;
+        self.entry.set(self.entry.get().wrapping_add(1));
+        room.put(&whole(entry, self.situation.get().setting));
+        Some(status.into())
     }
 
     /// There must be a staged unit.
     #[inline(always)]
     fn take_staged(&self, room: &Room<U>) -> c_int {
         // SAFETY: the stage stays as it is for as long as `next` points into it.
-        let Staged { unit, status, .. } = unsafe { &*self.next.get() };
+        let Staged { unit, after } = unsafe { &*self.next.get() };
         self.next.set(self.next.get().wrapping_add(1));
-        let status = (*status).into();
+        let status = after.status.into();
         room.put(unit);
         status
     }
@@ -260,7 +281,8 @@ impl<U: Unit> Flow<U> {
             self.mark();
         }
         let (next, staged) = (self.next.get(), self.staged.get());
-        if next < staged.cast::<Staged<U>>().wrapping_add(staged.len())
+        if !U::IS_BLOCK
+            && next < staged.cast::<Staged<U>>().wrapping_add(staged.len())
             && self.image_stamp() == self.stamp.get()
             && let Ok(session) = self.session.try_borrow_mut()
             && let Some(session) = &*session
@@ -282,7 +304,7 @@ impl<U: Unit> Flow<U> {
         if session.next().content == Content::Failure {
             self.try_again(session);
         }
-        match session.unit(self.situation.get().setting, self.passable, || self.sight()) {
+        match session.unit(self.situation.get().setting, || self.sight()) {
             Some(unit) => room.put(&unit),
             None => return self.no_unit(session, room),
         }

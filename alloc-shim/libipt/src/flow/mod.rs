@@ -1,13 +1,16 @@
 //! `struct pt_insn_decoder` and `struct pt_block_decoder`.
 //!
 //! The engine is far quicker at pushing items than at being pulled. So a `session` runs it ahead into
-//! a `batch`. The plain `unit`s in that go onto a `stage`, from which most calls only copy one, and
-//! the others are `deliver`ed singly. The caller cannot tell: when the image has changed, or `recall`
-//! finds that a callback's code has, the rest of the batch is decoded again.
+//! a `batch`. Most calls then only copy a `unit`: a block that the `joiner` has put together, or an
+//! instruction from the `stage`. The others are `deliver`ed piece by piece.
+//!
+//! The caller cannot tell. When the image has changed, or `recall` finds that a callback's code has,
+//! the rest of the batch is decoded again.
 
 mod batch;
 mod decoder;
 mod deliver;
+mod joiner;
 mod recall;
 mod session;
 mod stage;

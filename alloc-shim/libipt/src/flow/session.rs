@@ -16,6 +16,7 @@ use ptrail::flow::{self, Checkpoint, Decoder, Detail, Gap, Item, Progress, Recov
 use ptrail::packet::SyncTo;
 
 use super::batch::{Batch, Content, ENTRIES, Entry, Failure};
+use super::joiner::{Joiner, Passable};
 use super::recall::Recall;
 use crate::abi::{Asid, Config, END_OF_TRACE, Error, IP_SUPPRESSED, Options, Result};
 use crate::boundary::list;
@@ -27,10 +28,10 @@ const SMALLEST_ARENA: usize = 32 << 10;
 const LARGEST_ARENA: usize = if cfg!(target_os = "none") { 256 << 10 } else { 24 << 20 };
 const ARENA_PER_RECALLED: usize = 256;
 
-/// A batch has this many entries at first, and twice as many each time that none was taken back.
-const FIRST_ENTRIES: u8 = 8;
+/// A batch has this many of the engine's items at first, and twice as many each time that none was taken back.
+const FIRST_ITEMS: u8 = 8;
 /// That leaves room for the end of the trace, and for the mark after the last entry.
-const MOST_ENTRIES: u8 = (ENTRIES - 2) as u8;
+const MOST_ITEMS: u8 = (ENTRIES - 2) as u8;
 /// The room in the cache for the engine's own looks ahead.
 const SPARE_BLOCKS: usize = 24;
 
@@ -65,6 +66,8 @@ pub struct Session {
     /// The place before the first entry, and while the batch is watched before each of them.
     marks: Vec<Mark>,
     wanted: u8,
+    /// Only a block decoder has them.
+    pub passable: Option<Passable>,
     /// The VMCS under which the cached code was read, if any depends on one.
     vmcs: Option<u64>,
     checkpoint: Checkpoint,
@@ -101,7 +104,8 @@ impl Session {
             recall: Recall::new(arena.capacity() / ARENA_PER_RECALLED),
             last_ip: 0,
             marks,
-            wanted: FIRST_ENTRIES,
+            wanted: FIRST_ITEMS,
+            passable: for_blocks.then(|| Passable::new(config, options)),
             vmcs: None,
             checkpoint: decoder.checkpoint(),
             decoder,
@@ -155,9 +159,8 @@ impl Session {
     pub fn go_to(&mut self, entry: u8, left: u8) {
         self.entry = entry;
         let run = self.batch.at_mut(entry);
-        while left > 0 && run.instructions.size_hint().0 > left.into() {
-            run.instructions.next();
-            run.content = Content::Rest;
+        while left > 0 && run.instructions().size_hint().0 > left.into() {
+            run.take_instruction();
         }
     }
 
@@ -178,7 +181,7 @@ impl Session {
         Budget::finish(|budget| self.decoder.sync(SyncTo::Offset(psb), budget));
         let batch = &mut self.batch;
         (batch.enabled, batch.dangling, batch.time, batch.skipping) = (false, false, None, None);
-        self.wanted = FIRST_ENTRIES;
+        self.wanted = FIRST_ITEMS;
         self.fill(sight);
     }
 
@@ -220,7 +223,7 @@ impl Session {
             self.run(sight.watched);
         }
         self.batch.seal();
-        self.wanted = self.wanted.saturating_mul(2).min(MOST_ENTRIES);
+        self.wanted = self.wanted.saturating_mul(2).min(MOST_ITEMS);
     }
 
     /// Turns to the present image and address space.
@@ -244,26 +247,45 @@ impl Session {
     }
 
     fn run(&mut self, watched: bool) {
-        let Self { batch, decoder, marks, .. } = self;
-        if decoder.spare_blocks() < SPARE_BLOCKS + usize::from(FIRST_ENTRIES) {
+        let Self { batch, decoder, marks, pages, view, .. } = self;
+        if decoder.spare_blocks() < SPARE_BLOCKS + usize::from(FIRST_ITEMS) {
             decoder.flush();
         }
-        let wanted = (decoder.spare_blocks() - SPARE_BLOCKS).min(self.wanted.into()) as u8;
-        batch.pause_at = if watched { 0 } else { wanted };
+        let mut items = (decoder.spare_blocks() - SPARE_BLOCKS).min(self.wanted.into()) as u8;
         decoder.save(&mut self.checkpoint);
-        while !batch.closed && batch.len < wanted {
-            if watched || batch.len == 0 {
-                marks.push(Mark { offset: decoder.offset(), time: batch.time });
+        // Each run from a callback has to be confirmed, unless its code is kept.
+        let joins = self.passable.filter(|_| view.has_sections() || view.keeps_code());
+        let mut sink = Joiner::new(batch, pages, joins.unwrap_or(Passable::NONE));
+        while !sink.batch.closed && items > 0 {
+            let before = sink.batch.len;
+            if watched || marks.is_empty() {
+                marks.truncate(before.into());
+                marks.push(Mark { offset: decoder.offset(), time: sink.batch.time });
             }
-            let before = batch.len;
-            if decoder.run(batch, &mut Budget::unlimited()) == Progress::End {
-                batch.end(decoder.trace().len() as u64, decoder.ip());
-            } else if batch.len > before && decoder.is_past_end() {
+            let allowed = if watched { 1 } else { items };
+            sink.batch.pause_in = allowed;
+            let progress = match joins {
+                Some(_) => decoder.run(&mut sink, &mut Budget::unlimited()),
+                None => decoder.run(sink.batch, &mut Budget::unlimited()),
+            };
+            items -= allowed - sink.batch.pause_in;
+            let mut begins_entry = true;
+            if let Some(run) = sink.left_over.take() {
+                let entries = sink.batch.len;
+                sink.settle(run, view, decoder.detail().instructions);
+                begins_entry = sink.batch.len > entries;
+            }
+            let batch = &mut *sink.batch;
+            if core::mem::take(&mut batch.at_run) {
+                batch.time = decoder.detail().time;
                 // The engine pauses at each inferred run.
-                let last = Some(batch.at_mut(batch.len - 1)).filter(|entry| entry.has_code());
-                last.into_iter().for_each(|entry| entry.status = END_OF_TRACE as i8);
+                if begins_entry && decoder.is_past_end() {
+                    batch.at_mut(batch.len - 1).status = END_OF_TRACE as i8;
+                }
             }
-            if batch.skipping.is_some() {
+            if progress == Progress::End {
+                batch.end(decoder.trace().len() as u64, decoder.ip());
+            } else if batch.skipping.is_some() {
                 batch.enabled = decoder.is_following();
             }
         }
@@ -272,10 +294,11 @@ impl Session {
     /// Takes the engine back to the caller's position, and gives the offset there.
     #[cold]
     fn rewind(&mut self) -> u64 {
-        let mut replay =
-            Replay { left: self.entry, time: self.marks.first().and_then(|it| it.time) };
+        let past = self.batch.entries.iter().take(self.entry.into());
+        let left = past.map(|entry| if entry.has_code() { entry.count.into() } else { 1 }).sum();
+        let mut replay = Replay { left, time: self.marks.first().and_then(|mark| mark.time) };
         let next = self.batch.at(self.entry);
-        let rest = next.instructions.clone().next();
+        let rest = next.instructions().next();
         self.decoder.restore(&self.checkpoint);
         self.decoder.code().blind.set(true);
         if replay.left > 0 {
@@ -286,34 +309,34 @@ impl Session {
             self.decoder.skip_to(instruction.ip);
         }
         self.batch.enabled = next.status < 0 || c_int::from(next.status) & IP_SUPPRESSED == 0;
-        (self.batch.time, self.batch.dangling, self.wanted) = (replay.time, false, FIRST_ENTRIES);
+        (self.batch.time, self.batch.dangling, self.wanted) = (replay.time, false, FIRST_ITEMS);
         self.decoder.offset()
     }
 }
 
-/// Lets a number of items pass.
+/// Lets a number of instructions, events and gaps pass.
 struct Replay {
-    left: u8,
+    left: u32,
     time: Option<u64>,
 }
 
 impl Replay {
-    fn pass(&mut self, time: Option<u64>) -> ControlFlow<()> {
-        (self.left, self.time) = (self.left - 1, time);
+    fn pass(&mut self, count: u32, time: Option<u64>) -> ControlFlow<()> {
+        (self.left, self.time) = (self.left.saturating_sub(count), time);
         if self.left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }
 
 impl Sink for Replay {
-    fn block(&mut self, _: &flow::Block, detail: Detail<'_>) -> ControlFlow<()> {
-        self.pass(detail.time)
+    fn block(&mut self, run: &flow::Block, detail: Detail<'_>) -> ControlFlow<()> {
+        self.pass(run.count, detail.time)
     }
 
     fn event(&mut self, event: &event::Event) -> ControlFlow<()> {
-        self.pass(event.time)
+        self.pass(1, event.time)
     }
 
     fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {
-        self.pass(gap.time)
+        self.pass(1, gap.time)
     }
 }

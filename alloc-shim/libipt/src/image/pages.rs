@@ -33,7 +33,7 @@ impl Stretch {
 
     #[inline(always)]
     const fn holds(&self, first: u64, last: u64) -> bool {
-        self.start <= first && first <= last && last < self.end
+        self.start <= first && last < self.end
     }
 
     /// # Safety
@@ -58,12 +58,28 @@ impl Pages {
         self.0.fill(Stretch::NONE);
     }
 
-    /// The stretch that holds the addresses from `first` to `last`, if there is one.
     #[inline(always)]
     #[allow(clippy::modulo_one, reason = "only without sections")]
+    const fn index(address: u64) -> usize {
+        (address >> 12) as usize % PAGES
+    }
+
+    /// The stretch that holds the addresses from `first` to `last`, if it was found before.
+    #[inline(always)]
+    pub fn known(&self, first: u64, last: u64) -> Option<&Stretch> {
+        Some(&self.0[Self::index(first)]).filter(|stretch| stretch.holds(first, last))
+    }
+
+    /// The same, however long it takes to find.
+    #[inline(always)]
     pub fn around(&mut self, view: &View, first: u64, last: u64) -> Option<&Stretch> {
-        let stretch = &mut self.0[(first >> 12) as usize % PAGES];
+        let stretch = &mut self.0[Self::index(first)];
         (stretch.holds(first, last) || replace(stretch, view, first, last)).then_some(stretch)
+    }
+
+    /// Takes all code for one section with no bytes. It is only for a decoder that needs none.
+    pub fn cover(&mut self, address: u64) {
+        self.0[Self::index(address)] = Stretch { end: u64::MAX, ..Stretch::NONE };
     }
 }
 

@@ -10,6 +10,7 @@ use crate::abi::Asid;
 /// A range of a file in memory.
 pub(super) struct File {
     pub name: CString,
+    #[cfg_attr(target_os = "none", allow(dead_code, reason = "there are no files"))]
     pub bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
 }
 

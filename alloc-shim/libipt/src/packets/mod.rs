@@ -61,14 +61,14 @@ impl Packets {
 
     #[inline(always)]
     fn next_if_known(&mut self, room: &Room<Packet>) -> Option<c_int> {
-        let (shapes, window): (_, &Window) = (self.shapes.as_ref()?, self.rest.first_chunk()?);
+        let window: &Window = self.rest.first_chunk()?;
         // Processors write padding in long runs, over which a branch is predicted well.
         if let [0, ..] = window {
             self.rest = &self.rest[1..];
             room.put(&Packet::new(Core::Pad, 1)?);
             return Some(1);
         }
-        let (packet, size) = shapes.apply(window)?;
+        let (packet, size) = self.shapes.as_ref()?.apply(window)?;
         self.rest = self.rest.get(size..)?;
         room.put(&packet);
         Some(size as c_int)
