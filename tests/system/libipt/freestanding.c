@@ -50,7 +50,7 @@ static int test(void)
 	while ((ballast[count] = pt_image_alloc(NULL)))
 		count++;
 	REQUIRE(!pt_pkt_alloc_decoder(&config) && !pt_qry_alloc_decoder(&config));
-	for (; count; pt_image_free(ballast[--count])) {
+	for (size_t full = ptrail_heap_used(); count; pt_image_free(ballast[--count])) {
 		if (successes && count % 16)
 			continue;
 		size_t used = ptrail_heap_used();
@@ -59,7 +59,7 @@ static int test(void)
 		REQUIRE(ptrail_heap_used() == used);
 		failures += result < 0, successes += result > 0;
 		/* The page gives this much as enough. */
-		REQUIRE(result > 0 || sizeof(heap) - used < 160 << 10);
+		REQUIRE(result > 0 || full - used < 128 << 10);
 	}
 	REQUIRE(failures && successes && !ptrail_heap_used());
 	return 0;

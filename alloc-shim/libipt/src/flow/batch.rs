@@ -65,11 +65,15 @@ impl Entry {
         instructions: Instructions::NONE,
     };
 
-    /// What is left of a run. Any other entry may hold those of an earlier batch.
+    /// What is left of it, if it is a run. Any other entry may hold those of an earlier batch.
+    #[inline(always)]
+    pub fn run(&self) -> Option<&Instructions<'_>> {
+        matches!(self.content, Content::Run | Content::Rest).then_some(&self.instructions)
+    }
+
     #[inline(always)]
     pub fn instructions(&self) -> Instructions<'_> {
-        let is_run = matches!(self.content, Content::Run | Content::Rest);
-        if is_run { self.instructions.clone() } else { Instructions::NONE }
+        self.run().cloned().unwrap_or(Instructions::NONE)
     }
 
     /// Takes one instruction off a run, and says whether any are left.
@@ -161,6 +165,12 @@ impl Batch {
         &mut self.entries[usize::from(index)]
     }
 
+    /// The index of the entry at `place`.
+    #[inline(always)]
+    pub fn index_of(&self, place: *const Entry) -> u8 {
+        ((place.addr() - self.entries.as_ptr().addr()) / size_of::<Entry>()) as u8
+    }
+
     pub fn clear(&mut self) {
         self.events.clear();
         (self.len, self.closed) = (0, false);
@@ -175,7 +185,7 @@ impl Batch {
     pub fn add(&mut self, run: Run, instructions: Instructions<'_>) {
         let entry = self.at_mut(self.len);
         (entry.ip, entry.last_ip, entry.count) = (run.ip, run.last_ip, run.count.into());
-        (entry.content, entry.status) = (Content::Run, 0);
+        (entry.content, entry.status, entry.class) = (Content::Run, 0, run.class);
         // SAFETY: see the field.
         entry.instructions =
             unsafe { transmute::<Instructions<'_>, Instructions<'static>>(instructions) };

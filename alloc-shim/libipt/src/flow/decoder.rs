@@ -124,12 +124,11 @@ impl<U: Unit> Flow<U> {
         let session = RefMut::filter_map(session, |it| it.as_deref_mut().filter(synchronised));
         let mut session = session.map_err(|_| unsynchronised)?;
         if U::IS_BLOCK && !ptr::eq(self.entry.get(), &PARKED) {
-            let bytes = self.entry.get().addr() - session.batch.entries.as_ptr().addr();
-            session.entry = (bytes / size_of::<Entry>()) as u8;
+            session.entry = session.batch.index_of(self.entry.get());
         } else if !U::IS_BLOCK && self.next.get() != self.staged.get().cast() {
             // SAFETY: the staged unit before the next one has been delivered.
-            let after = unsafe { &*self.next.get().sub(1) }.after;
-            session.go_to(after.entry, after.left);
+            let (entry, left) = unsafe { &*self.next.get().sub(1) }.after.position();
+            session.go_to(entry, left);
         }
         Ok(session)
     }
@@ -270,7 +269,7 @@ impl<U: Unit> Flow<U> {
         // SAFETY: the stage stays as it is for as long as `next` points into it.
         let Staged { unit, after } = unsafe { &*self.next.get() };
         self.next.set(self.next.get().wrapping_add(1));
-        let status = after.status.into();
+        let status = after.status();
         room.put(unit);
         status
     }

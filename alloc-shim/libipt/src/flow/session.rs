@@ -3,6 +3,7 @@
 //! A batch begins at a checkpoint, and the cache has room for all of it. So it can be replayed up to
 //! any of its entries from the cache alone, whatever has become of the code since.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ffi::c_int;
 use core::mem::MaybeUninit;
@@ -16,7 +17,7 @@ use ptrail::flow::{self, Checkpoint, Decoder, Detail, Gap, Item, Progress, Recov
 use ptrail::packet::SyncTo;
 
 use super::batch::{Batch, Content, ENTRIES, Entry, Failure};
-use super::joiner::{Joiner, Passable};
+use super::joiner::{Joiner, Passable, Seam};
 use super::recall::Recall;
 use crate::abi::{Asid, Config, END_OF_TRACE, Error, IP_SUPPRESSED, Options, Result};
 use crate::boundary::list;
@@ -59,7 +60,7 @@ pub struct Session {
     pub event: usize,
     /// The code as of the batch. The engine has a view of its own.
     pub view: View,
-    pub pages: Pages,
+    pub pages: Box<Pages>,
     pub recall: Recall,
     /// The address of the last instruction before the batch.
     last_ip: u64,
@@ -255,27 +256,29 @@ impl Session {
         decoder.save(&mut self.checkpoint);
         // Each run from a callback has to be confirmed, unless its code is kept.
         let joins = self.passable.filter(|_| view.has_sections() || view.keeps_code());
-        let mut sink = Joiner::new(batch, pages, joins.unwrap_or(Passable::NONE));
-        while !sink.batch.closed && items > 0 {
-            let before = sink.batch.len;
+        let mut seam = Seam::CLOSED;
+        while !batch.closed && items > 0 {
             if watched || marks.is_empty() {
-                marks.truncate(before.into());
-                marks.push(Mark { offset: decoder.offset(), time: sink.batch.time });
+                marks.truncate(batch.len.into());
+                marks.push(Mark { offset: decoder.offset(), time: batch.time });
             }
-            let allowed = if watched { 1 } else { items };
-            sink.batch.pause_in = allowed;
-            let progress = match joins {
-                Some(_) => decoder.run(&mut sink, &mut Budget::unlimited()),
-                None => decoder.run(sink.batch, &mut Budget::unlimited()),
+            let (allowed, mut begins_entry) = (if watched { 1 } else { items }, true);
+            batch.pause_in = allowed;
+            let progress = if let Some(passable) = joins {
+                let mut joiner = Joiner::new(batch, pages, passable, seam);
+                let progress = decoder.run(&mut joiner, &mut Budget::unlimited());
+                seam = joiner.finish();
+                if let Some(run) = seam.left_over {
+                    let (entries, isid) = (batch.len, pages.isid(view, run.ip, run.last_ip));
+                    let joiner = Joiner::new(batch, pages, passable, seam);
+                    seam = joiner.settle(run, isid, decoder.detail().instructions);
+                    begins_entry = batch.len > entries;
+                }
+                progress
+            } else {
+                decoder.run(batch, &mut Budget::unlimited())
             };
-            items -= allowed - sink.batch.pause_in;
-            let mut begins_entry = true;
-            if let Some(run) = sink.left_over.take() {
-                let entries = sink.batch.len;
-                sink.settle(run, view, decoder.detail().instructions);
-                begins_entry = sink.batch.len > entries;
-            }
-            let batch = &mut *sink.batch;
+            items -= allowed - batch.pause_in;
             if core::mem::take(&mut batch.at_run) {
                 batch.time = decoder.detail().time;
                 // The engine pauses at each inferred run.

@@ -17,6 +17,8 @@ use crate::boundary::array;
 use crate::image::{Stretch, words};
 
 const UNITS: usize = 256;
+/// The engine's limit.
+const LONGEST_RUN: usize = 64;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -25,14 +27,26 @@ pub struct Staged<U> {
     pub after: After,
 }
 
-/// How things stand once a staged instruction is delivered.
+/// How things stand once a staged instruction is delivered. It is one word, to be stored at once.
 #[derive(Clone, Copy)]
-#[repr(C, align(4))]
-pub struct After {
-    /// How many instructions are left of the next entry. Zero stands for all.
-    pub left: u8,
-    pub entry: u8,
-    pub status: i16,
+pub struct After(i32);
+
+impl After {
+    #[inline(always)]
+    fn new(status: i8, entry: u8, left: u8) -> Self {
+        Self(i32::from(status) << 16 | i32::from(entry) << 8 | i32::from(left))
+    }
+
+    #[inline(always)]
+    pub const fn status(self) -> c_int {
+        self.0 >> 16
+    }
+
+    /// The next entry, and how many of its instructions are left. Zero stands for all.
+    #[inline(always)]
+    pub const fn position(self) -> (u8, u8) {
+        ((self.0 >> 8) as u8, self.0 as u8)
+    }
 }
 
 pub struct Stage<U>(Box<[MaybeUninit<Staged<U>>; UNITS]>);
@@ -83,38 +97,39 @@ impl<U: Unit> Stage<U> {
         mut source_of: impl FnMut(&Entry) -> Option<(S, c_int)>,
         code: impl Fn(S, &Instruction) -> Option<[u64; 2]>,
     ) -> usize {
-        let mut staged = 0;
-        loop {
-            let (run, status) = (batch.at(entry), batch.at(entry.wrapping_add(1)).status.into());
-            let mut rest = run.instructions();
-            let count = rest.size_hint().0;
-            let places = self.0.get_mut(staged..staged + count).filter(|_| status >= 0);
-            let Some([body @ .., last]) = places else { return staged };
-            let Some((source, isid)) = source_of(run) else { return staged };
-            let mut unit = |is_last: bool| {
-                // SAFETY: it is called once for each of them.
-                let instruction = unsafe { rest.next().unwrap_unchecked() };
+        let first = self.0.as_mut_ptr().cast::<Staged<U>>();
+        let (mut place, mut end) = (first, None);
+        while place <= first.wrapping_add(UNITS - LONGEST_RUN) {
+            let (run, status) = (batch.at(entry), batch.at(entry.wrapping_add(1)).status);
+            let Some(instructions) = run.run() else { break };
+            let count = instructions.size_hint().0;
+            if status < 0 || count.wrapping_sub(1) >= LONGEST_RUN {
+                break;
+            }
+            let Some((source, isid)) = source_of(run) else { break };
+            let mut after = After::new(run.status, entry, count as u8);
+            instructions.clone().for_each(|instruction| {
                 let mut unit = U::new(instruction.ip, isid, setting);
                 // Any other class ends a run.
-                unit.extend(
-                    1,
-                    instruction.ip,
-                    if is_last { instruction.class } else { Class::Other },
-                );
-                unit.set_code(instruction.length, code(source, &instruction)?, false);
-                Some(unit)
-            };
-            let mut after = After { left: count as u8, entry, status: run.status.into() };
-            for place in body {
-                let Some(unit) = unit(false) else {
-                    return staged + count - usize::from(after.left);
-                };
-                after.left -= 1;
-                place.write(Staged { unit, after });
+                unit.extend(1, instruction.ip, Class::Other);
+                match code(source, &instruction) {
+                    Some(bytes) => unit.set_code(instruction.length, bytes, false),
+                    None => end = end.or(Some(place)),
+                }
+                after.0 -= 1;
+                // SAFETY: there is room for the whole run.
+                unsafe { place.write(Staged { unit, after }) };
+                place = place.wrapping_add(1);
+            });
+            if end.is_some() {
+                break;
             }
-            let Some(unit) = unit(true) else { return staged + count - 1 };
-            (staged, entry) = (staged + count, entry + 1);
-            last.write(Staged { unit, after: After { left: 0, entry, status } });
+            entry += 1;
+            // SAFETY: the run had an instruction.
+            let last = unsafe { &mut *place.sub(1) };
+            last.unit.extend(0, run.last_ip, run.class);
+            last.after = After::new(status, entry, 0);
         }
+        (end.unwrap_or(place).addr() - first.addr()) / size_of::<Staged<U>>()
     }
 }

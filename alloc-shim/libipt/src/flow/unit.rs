@@ -132,8 +132,7 @@ pub struct Block {
     class: u32,
     count: u16,
     code: Code,
-    flags: u8,
-    padding: u8,
+    flags: u16,
 }
 
 impl Unit for Block {
@@ -143,7 +142,7 @@ impl Unit for Block {
 
     #[inline(always)]
     fn new(ip: u64, isid: c_int, Setting { mode, speculative }: Setting) -> Self {
-        let flags = if speculative { SPECULATIVE } else { 0 };
+        let flags = if speculative { SPECULATIVE.into() } else { 0 };
         Self { ip, isid, mode: exec_mode(mode), flags, ..Self::default() }
     }
 
@@ -167,7 +166,7 @@ impl Unit for Block {
     #[inline(always)]
     fn set_code(&mut self, length: u8, bytes: [u64; 2], truncated: bool) {
         if truncated {
-            (self.code, self.flags) = (Code::new(length, bytes), self.flags | TRUNCATED);
+            (self.code, self.flags) = (Code::new(length, bytes), self.flags | u16::from(TRUNCATED));
         }
     }
 }

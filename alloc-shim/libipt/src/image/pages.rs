@@ -46,11 +46,14 @@ impl Stretch {
 }
 
 /// By page, the section of one view that was last found there.
-pub struct Pages(Box<[Stretch; PAGES]>);
+#[repr(transparent)]
+pub struct Pages([Stretch; PAGES]);
 
 impl Pages {
-    pub fn new() -> Result<Self> {
-        array(Stretch::NONE).map(Self)
+    pub fn new() -> Result<Box<Self>> {
+        let table = Box::into_raw(array::<_, PAGES>(Stretch::NONE)?);
+        // SAFETY: the type is transparent.
+        Ok(unsafe { Box::from_raw(table.cast()) })
     }
 
     /// Must be called whenever the view comes to have other sections.
@@ -77,9 +80,13 @@ impl Pages {
         (stretch.holds(first, last) || replace(stretch, view, first, last)).then_some(stretch)
     }
 
-    /// Takes all code for one section with no bytes. It is only for a decoder that needs none.
-    pub fn cover(&mut self, address: u64) {
-        self.0[Self::index(address)] = Stretch { end: u64::MAX, ..Stretch::NONE };
+    /// The number of the section that holds those addresses, for a decoder that needs no bytes. If
+    /// the view has no sections, all its code counts as one.
+    pub fn isid(&mut self, view: &View, first: u64, last: u64) -> Option<c_int> {
+        if !view.has_sections() {
+            self.0[Self::index(first)] = Stretch { end: u64::MAX, ..Stretch::NONE };
+        }
+        self.around(view, first, last).map(|stretch| stretch.isid)
     }
 }
 
