@@ -112,9 +112,11 @@ check_memory() {
     awk '$1 == "name" { name = $2; sub(/-cpu_.*/, "", name); keep = !seen[name]++ && name !~ /^linear/ }
         keep' "$WORK/vectors" >"$WORK/sample"
     with "$OURS" "${valgrind[@]}" "$WORK/contract" >/dev/null
+    with "$OURS" "${valgrind[@]}" "$WORK/changes" >/dev/null &
     with "$OURS" "${valgrind[@]}" "$WORK/extras" <"$WORK/sample" >/dev/null
     capture_inputs icelake unzip >>"$WORK/sample"
     with "$OURS" "${valgrind[@]}" "$WORK/new" <"$WORK/sample" >/dev/null
+    wait $!
 }
 
 check_freestanding() {

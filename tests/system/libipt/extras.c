@@ -58,6 +58,21 @@ static void callbacks(void)
 	pt_insn_free_decoder(decoder);
 }
 
+/* A TNT, a TRIG, and a PEBS block whose item begins as that TNT does. The rest is padding. */
+static void newer_packets(void)
+{
+	uint8_t bytes[40] = {0x04, 0xd9, 0, 1, 0x02, 0x63, 0x80, 0x04, 1, 2, 3, 4, 0x02, 0x33, 0x04};
+	struct pt_config config = {sizeof(config), bytes, .end = bytes + sizeof(bytes)};
+	struct pt_packet_decoder *decoder = pt_pkt_alloc_decoder(&config);
+	struct pt_packet packet;
+	REQUIRE(!pt_pkt_sync_set(decoder, 0));
+	for (const int *size = (const int[]){1, 3, 3, 5, 2, 1, 0}; *size; size++) {
+		REQUIRE(pt_pkt_next(decoder, &packet, sizeof(packet)) == *size);
+		REQUIRE(packet.type == (*size == 1 ? ppt_tnt_8 : ppt_unknown));
+	}
+	pt_pkt_free_decoder(decoder);
+}
+
 /* Prints the addresses of the instructions or blocks, and the errors. */
 #define RESYNC(function, kind, decoder_type, unit_type, counts)                              \
 	static void function(void)                                                           \
@@ -89,7 +104,7 @@ RESYNC(block, pt_blk, pt_block_decoder, pt_block, unit.ninsn)
 int main(void)
 {
 	REQUIRE(strstr(pt_library_version().ext, "ptrail"));
-	callbacks();
+	callbacks(), newer_packets();
 	while (read_input(&input))
 		if (input.resync)
 			insn(), block();
