@@ -27,7 +27,9 @@ need() {
 
 # host_program NAME: builds one of the workspace's programs and prints its path.
 host_program() {
-    cargo build --quiet --manifest-path "$ROOT/Cargo.toml" --target-dir "$TARGET" --bin "$1"
+    # With an example, the dependencies get the features of a test build, and are not built twice.
+    cargo build --quiet --manifest-path "$ROOT/Cargo.toml" --target-dir "$TARGET" --bin "$1" \
+        --example unpack
     echo "$TARGET/debug/$1"
 }
 
@@ -37,6 +39,7 @@ rust_source() {
     sysroot=$(rustc --print sysroot)
     version=$(rustc --version | cut -d' ' -f2)
     copy=$CACHE/rust-src-$version
+    exec 9>"$CACHE/rust-src.lock" && flock 9
     if [[ ! -d $sysroot/$library && ! -d $copy/$library ]]; then
         echo "Adding rust-src with rustup." >&2
         if ! rustup component add rust-src >"$WORK/rustup.log" 2>&1; then
