@@ -46,7 +46,7 @@ impl Runner<'_> {
         if sink.block(&node.block(to, taken, self.walk), detail).is_break() {
             self.machine.queue.push_front();
             self.walk.due = 1;
-            return Break(Stop::Paused(self.id, taken));
+            return Break(Stop::PausedLeaving(taken));
         }
         self.walk.state = State::Off;
         self.walk.report(time);

@@ -15,7 +15,8 @@ impl<T: Trace, C: Code> Decoder<'_, T, C> {
     #[inline(always)]
     pub fn poll_next(&mut self, budget: &mut Budget) -> Poll<Option<Item>> {
         let mut first = First(Step::Block);
-        if (budget.is_spent() || self.engine.resume_sprint(&mut first).is_continue())
+        if (budget.is_spent()
+            || self.engine.resume_sprint(self.trace.segment(), &mut first, budget).is_continue())
             && let progress @ (Progress::OutOfBudget | Progress::End | Progress::NeedsInput) =
                 self.run_to_first(&mut first, budget)
         {

@@ -22,6 +22,8 @@ pub(super) enum Stop {
 
     /// The sink broke at this node, whose last instruction was taken or not.
     Paused(NodeId, bool),
+    /// The same, and the block has left the traced code. Its event is due.
+    PausedLeaving(bool),
     /// The sink broke at an event.
     PausedAtEvent,
 }
@@ -131,15 +133,13 @@ impl Runner<'_> {
         }
         let ip = self.nodes.get(self.id).ip;
         (self.walk.node, self.walk.ip, self.walk.outcomes) = (self.id, ip, self.outcomes);
-        self.walk.in_sprint =
-            stop != Stop::Stuck && self.walk.state == State::On && self.walk.due == 0;
-        let (id, taken) = match stop {
+        self.walk.in_sprint = matches!(stop, Stop::Paused(..));
+        let (id, taken, next) = match stop {
             Stop::Stuck => return ControlFlow::Continue(()),
             Stop::PausedAtEvent => return ControlFlow::Break(()),
-            Stop::Paused(id, taken) => (id, taken),
+            Stop::Paused(id, taken) => (id, taken, Some(ip)),
+            Stop::PausedLeaving(taken) => (self.id, taken, self.machine.queue.at(0).ip),
         };
-        // An event is due if the block has left the traced code.
-        let next = if self.walk.due == 0 { Some(ip) } else { self.machine.queue.at(0).ip };
         let node = self.nodes.get(id);
         let (block, time) = (node.block(next, taken, self.walk), self.machine.clock.time());
         *delivered = Delivered { block, steps: node.steps, time };
@@ -181,12 +181,29 @@ impl Engine {
         self.walk.node != NodeId::NONE
     }
 
-    /// Goes on with a sprint that the sink has paused, as far as that needs no packet. It is all that
-    /// most calls of an iterator have to do.
+    /// Goes on with a sprint that the sink has paused, as far as that needs no packet but a TNT. It is
+    /// all that most calls of an iterator have to do.
     #[inline(always)]
-    pub(super) fn resume_sprint(&mut self, sink: &mut impl Sink) -> ControlFlow<()> {
-        if !self.walk.in_sprint || self.walk.node == NodeId::NONE || self.walk.outcomes.is_empty() {
+    pub(super) fn resume_sprint(
+        &mut self,
+        segment: &[u8],
+        sink: &mut impl Sink,
+        budget: &mut Budget,
+    ) -> ControlFlow<()> {
+        if !self.walk.in_sprint || self.walk.node == NodeId::NONE {
             return ControlFlow::Continue(());
+        }
+        if self.walk.outcomes.is_empty() {
+            let reader = &mut self.stream.reader;
+            let window = reader.packets_at_hand(segment).first_chunk();
+            let Some((Frequent::Tnt(tnt), size)) = window.and_then(|it| reader.parser.frequent(it))
+            else {
+                return ControlFlow::Continue(());
+            };
+            (self.walk.outcomes, self.walk.outcomes_offset) = (tnt, reader.offset());
+            reader.consume(size);
+            budget.charge(size as u64);
+            self.walk.anchor();
         }
         let mut runner = runner!(self);
         let stop = runner.follow_outcomes(sink).break_value().unwrap_or(Stop::Stuck);
