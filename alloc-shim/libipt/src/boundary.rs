@@ -85,16 +85,21 @@ pub unsafe fn read_sized<T>(from: NonNull<T>, value: &mut T) -> usize {
     }
 }
 
+/// An empty box, or `None` if there is no memory.
+#[inline(always)]
+pub fn empty_box<T>() -> Option<Box<MaybeUninit<T>>> {
+    const { assert!(size_of::<T>() > 0) };
+    // SAFETY: the layout is not empty, and is the one that a box frees.
+    unsafe {
+        let place = NonNull::new(alloc::alloc::alloc(Layout::new::<T>()))?;
+        Some(Box::from_raw(place.as_ptr().cast()))
+    }
+}
+
 /// A box of what `make` gives, or `None` if there is no memory.
 #[inline(always)]
 pub fn boxed<T>(make: impl FnOnce() -> T) -> Option<Box<T>> {
-    const { assert!(size_of::<T>() > 0) };
-    // SAFETY: the layout is not empty, and is the one that a box frees.
-    let place = unsafe {
-        let place = NonNull::new(alloc::alloc::alloc(Layout::new::<T>()))?;
-        Box::<MaybeUninit<T>>::from_raw(place.as_ptr().cast())
-    };
-    Some(Box::write(place, make()))
+    Some(Box::write(empty_box()?, make()))
 }
 
 /// An empty list that takes `capacity` items with no further allocation.

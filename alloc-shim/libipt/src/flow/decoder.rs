@@ -13,7 +13,7 @@ use super::session::{Mark, Session, Sight};
 use super::stage::{Stage, Staged};
 use super::unit::{Setting, Unit};
 use crate::abi::{Asid, Config, EVENT_PENDING, Error, Event, EventType, IP_SUPPRESSED, Result};
-use crate::boundary::{Name, Room, boxed};
+use crate::boundary::{Name, Room, boxed, empty_box};
 use crate::image::Image;
 use crate::sync::{Psbs, Seek};
 
@@ -210,9 +210,10 @@ impl<U: Unit> Flow<U> {
         let session = match &mut *session {
             Some(session) => session,
             none => {
+                // The session's arena comes last, since it takes what memory is left.
                 let stage = (!U::IS_BLOCK).then(Stage::new).transpose()?;
-                let new = Session::new(&self.config, &U::OPTIONS, U::IS_BLOCK)?;
-                let new = boxed(|| new).ok_or(Error::NO_MEMORY)?;
+                let new = empty_box().ok_or(Error::NO_MEMORY)?;
+                let new = Box::write(new, Session::new(&self.config, &U::OPTIONS, U::IS_BLOCK)?);
                 self.stage.replace(stage);
                 none.insert(new)
             }
