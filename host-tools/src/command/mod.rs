@@ -2,11 +2,13 @@
 
 pub mod branches;
 pub mod calls;
+pub mod completions;
 pub mod crash;
 pub mod export;
 pub mod flow;
 pub mod info;
 pub mod insns;
+pub mod man;
 pub mod packets;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod record;
@@ -39,7 +41,7 @@ Examples:
 Numbers are decimal or 0x hex. The exit status is 0 if something was decoded, 1 if nothing
 could be, and 2 for wrong usage.";
 
-/// Decodes Intel Processor Trace
+/// Record, decode and verify Intel Processor Trace and BTS
 #[derive(Debug, Parser)]
 #[command(name = "ptrail", bin_name = "ptrail", version, after_help = EXAMPLES)]
 #[allow(missing_docs, reason = "each command's arguments carry its help")]
@@ -56,6 +58,8 @@ pub enum Command {
     Export(export::Export),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     Record(record::Record),
+    Completions(completions::Completions),
+    Man(man::Man),
 }
 
 impl Command {
@@ -74,6 +78,8 @@ impl Command {
             Self::Export(command) => command.run(&mut out),
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
             Self::Record(command) => command.run(&mut out),
+            Self::Completions(command) => command.run(&mut out),
+            Self::Man(command) => command.run(&mut out),
         };
         out.finish().and(result)
     }

@@ -10,6 +10,7 @@ mod failures;
 mod flags;
 mod formats;
 mod gaps;
+mod manual;
 mod perf_input;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
