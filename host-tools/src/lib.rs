@@ -11,11 +11,14 @@
 //! | [`script`] | the samples and lines of `perf script` |
 //! | [`perf_data`] | writes the records of a perf.data file |
 //! | `record` | a running program to a capture, by perf events or by ptrace, on x86-64 Linux |
+//! | `code_files` | the code that ran, as ELF files for debuggers |
+//! | [`serve`] | a recording as a stopped process, for gdb and LLDB |
 //! | [`style`] | the flags that shape the software tracer's output |
 //! | [`command`] | one module for each command |
 //!
 //! Every failure is an [`Error`], which also knows the exit status.
 
+mod code_files;
 pub mod command;
 pub mod decode;
 mod error;
@@ -26,6 +29,7 @@ pub mod perf_data;
 pub mod record;
 pub mod recording;
 pub mod script;
+pub mod serve;
 pub mod style;
 pub mod thread;
 pub mod verify;

@@ -13,6 +13,7 @@ pub mod packets;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub mod record;
 pub mod script;
+pub mod serve;
 pub mod stacks;
 pub mod stats;
 pub mod tail;
@@ -56,6 +57,7 @@ pub enum Command {
     Info(info::Info),
     Verify(verify::Verify),
     Export(export::Export),
+    Serve(serve::Serve),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     Record(record::Record),
     Completions(completions::Completions),
@@ -76,6 +78,7 @@ impl Command {
             Self::Info(command) => command.run(&mut out),
             Self::Verify(command) => command.run(&mut out),
             Self::Export(command) => command.run(&mut out),
+            Self::Serve(command) => command.run(&mut out),
             #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
             Self::Record(command) => command.run(&mut out),
             Self::Completions(command) => command.run(&mut out),

@@ -67,7 +67,7 @@ pub fn find(path: &Path, bytes: &Bytes, dump: Option<usize>) -> Result<Option<Fo
 }
 
 /// The first few of `items`, and how many more there are.
-pub(super) fn some_of(items: impl ExactSizeIterator<Item: ToString>) -> String {
+pub(crate) fn some_of(items: impl ExactSizeIterator<Item: ToString>) -> String {
     let more = items.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
     let named = items.take(MOST_NAMED).map(|item| item.to_string());
     named.chain(more.map(|more| format!("and {more} more"))).collect::<Vec<_>>().join(", ")

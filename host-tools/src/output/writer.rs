@@ -80,7 +80,8 @@ impl Write for Output<'_> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.deliver();
+        self.write(&[]).map(drop)
     }
 }
 

@@ -16,6 +16,7 @@ mod perf_input;
 mod record;
 mod sample;
 mod script;
+mod serve;
 mod streams;
 mod support;
 mod threads;

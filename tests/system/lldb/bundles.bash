@@ -29,16 +29,21 @@ record_bundle() {
 # lldb_addresses BUNDLE FOLDER: writes the addresses that LLDB decodes to FOLDER/TID, and all that it
 # printed to FOLDER.log.
 lldb_addresses() {
-    mkdir -p "$2"
     {
         echo "trace load \"$1/trace.json\""
         jq -r '(.processes // [{threads: .cpus}]) | to_entries[] | "target select \(.key)",
             (range(.value.threads | length) | "thread trace dump instructions \(. + 1) -f -a -r")' \
             "$1/trace.json"
     } >"$2.commands"
-    timeout 120 lldb-22 --no-lldbinit --batch --source "$2.commands" >"$2.log" 2>&1 ||
-        fail "LLDB failed: $(tail -n 5 "$2.log")"
-    awk -v folder="$2" '
-        /^thread #[0-9]+: tid = / { file = folder "/" $5; printf "" >file }
-        $1 ~ /^[0-9]+:$/ && $2 ~ /^0x/ { sub(/^0x0*/, "", $2); print $2 >file }' "$2.log"
+    run_lldb "$2"
+}
+
+# run_lldb FOLDER: the same, for the commands in FOLDER.commands.
+run_lldb() {
+    mkdir -p "$1"
+    timeout 120 lldb-22 --no-lldbinit --batch --source "$1.commands" >"$1.log" 2>&1 ||
+        fail "LLDB failed: $(tail -n 5 "$1.log")"
+    awk -v folder="$1" '
+        /^thread #[0-9]+: tid = / { file = folder "/" $5; close(file); printf "" >file }
+        $1 ~ /^[0-9]+:$/ && $2 ~ /^0x/ { sub(/^0x0*/, "", $2); print $2 >file }' "$1.log"
 }

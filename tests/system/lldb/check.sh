@@ -46,3 +46,5 @@ cat "$name.lldb"/* | cmp - "$name.truth" || fail "LLDB differs on the kernel bun
 "$PTRAIL" insns "$name.bundle" --format addr 2>/dev/null | cmp - "$name.truth" ||
     fail "ptrail differs on the kernel bundle"
 echo "kernel: $(wc -l <"$name.truth") instructions agree"
+
+source tests/system/lldb/serve.bash

@@ -26,7 +26,8 @@ use core::fmt::{self, Write};
 
 use self::data::Data;
 pub use self::data::write_switches;
-use self::reply::{Sink, Text, escape, hex};
+pub use self::reply::escape;
+use self::reply::{Sink, Text, hex};
 use self::request::{Malformed, Request};
 use super::{Backend, Collector, Plan, Refusal, Settings, Target};
 

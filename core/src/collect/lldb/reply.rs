@@ -14,8 +14,8 @@ impl fmt::Write for Text<'_> {
     }
 }
 
-/// Passes on the stretches between special bytes in one piece each.
-pub fn escape(mut bytes: &[u8], out: Sink<'_>) {
+/// Writes `bytes` as a packet's binary data. The stretches between escapes come in one piece each.
+pub fn escape(mut bytes: &[u8], out: &mut dyn FnMut(&[u8])) {
     while let Some(at) = bytes.iter().position(|byte| matches!(byte, b'#' | b'$' | b'*' | b'}'))
         && let Some((plain, [special, rest @ ..])) = bytes.split_at_checked(at)
     {

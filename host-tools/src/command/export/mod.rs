@@ -8,7 +8,6 @@ mod perf;
 mod perfetto;
 mod raw;
 mod slices;
-mod stand_in;
 
 use std::io::{self, Write};
 use std::num::{NonZeroU32, NonZeroUsize};

@@ -93,7 +93,7 @@ fn write_crash(desk: &Desk, names: [&str; 3]) {
 }
 
 /// A desk with that capture, under plain names.
-fn crashed() -> Desk {
+pub fn crashed() -> Desk {
     let desk = Desk::new();
     write_crash(&desk, ["outer", "inner", "handler"]);
     desk

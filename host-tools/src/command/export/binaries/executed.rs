@@ -8,7 +8,7 @@ use ptrail::cpu::Mode;
 use ptrail::flow::{Block, Detail, Gap, Instruction, Sink};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::command::export::stand_in::{self, Form};
+use crate::code_files::stand_in::{self, Form};
 use crate::decode::{Follower, Origin};
 use crate::input::Files;
 use crate::recording::{Bytes, Viewpoint, is_kernel};
@@ -104,7 +104,7 @@ impl Area {
                 (start - position + offset, *size.min(reach.max(&(next - start))));
             Symbol { address, size, name, ..Symbol::default() }
         });
-        let form = Form { is_32_bit: self.is_32_bit, in_place: true, build_id };
+        let form = Form { is_32_bit: self.is_32_bit, in_place: true, build_id, is_library: false };
         stand_in::elf(&[(offset, code)], &symbols.collect::<Vec<_>>(), &form).into()
     }
 

@@ -12,7 +12,7 @@ pub use executed::{Change, Function, NO_PROCESS};
 use ptrail::capture::Scope;
 use ptrail::x86::MAX_LENGTH;
 
-use super::stand_in::{self, Form, HEADERS, MOST_RUNS};
+use crate::code_files::stand_in::{self, Form, HEADERS, MOST_RUNS};
 use crate::decode::{Decoding, Order};
 use crate::recording::{Bytes, Module, Recording, Viewpoint, is_kernel};
 use crate::{Error, Result};

@@ -1,7 +1,5 @@
 //! A trace bundle for LLDB's `trace load`.
 
-mod executed;
-mod modules;
 mod survey;
 
 use std::collections::{BTreeMap, HashSet};
@@ -9,7 +7,6 @@ use std::fs;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use modules::Modules;
 use ptrail::buffer::Format;
 use ptrail::cpu::{Model, WallClock};
 use ptrail::packet::{self, Packet};
@@ -17,10 +14,12 @@ use ptrail::view::Thread;
 use ptrail_capture::Pieces;
 use survey::Survey;
 
-use super::{Export, stand_in};
+use super::Export;
+use crate::code_files::{ModuleFile, Modules, safe_name, stand_in};
 use crate::decode::{self, Decoding, Order, Origin};
+use crate::input::elf;
 use crate::input::lldb::description::{
-    self, Big, Conversion, Cpu, CpuInfo, Description, Extra, Kernel, Process, Type,
+    self, Big, Conversion, Cpu, CpuInfo, Description, Extra, Kernel, Module, Process, Type, Uuid,
 };
 use crate::input::lldb::switches;
 use crate::output::{Listing, Output};
@@ -170,7 +169,7 @@ fn describe(
         });
     }
 
-    let mut modules = Modules::new(recording);
+    let mut modules = Modules::new(recording, stand_in::Form::default());
     if layout == Layout::Kernel {
         let runs: Vec<_> = survey.code.values().flat_map(|code| code.runs(|_| true)).collect();
         if runs.len() > stand_in::MOST_RUNS {
@@ -178,16 +177,18 @@ fn describe(
                 "the code that ran is in too many pieces for one file".into(),
             ));
         }
-        let file = modules.stand_in(bundle, None, "kernel", &runs);
+        let file = bundle.add_module("kernel".as_ref(), modules.stand_in(None, &runs));
         description.kernel =
             Some(Kernel { file, load_address: runs.first().map(|run| Big(run.0)) });
         return Ok(description);
     }
+    let mut copies = BTreeMap::new();
     let processes = description.processes.insert(Vec::new());
     for (thread @ Thread { pid, tid }, streams) in threads {
         if processes.last().is_none_or(|process| process.pid != pid) {
-            let modules = survey.code.get(&pid).map(|code| modules.of_process(bundle, pid, code));
-            let (triple, modules) = (Some("x86_64-*-linux".into()), modules.unwrap_or_default());
+            let files = survey.code.get(&pid).map(|code| modules.of_process(pid, code));
+            let modules = files.into_iter().flatten().map(|file| module(bundle, &mut copies, file));
+            let (triple, modules) = (Some("x86_64-*-linux".into()), modules.collect());
             processes.push(Process { pid, triple, threads: Vec::new(), modules });
         }
         let name = recording.thread_name(thread, u64::MAX).filter(|name| !name.is_empty());
@@ -200,6 +201,21 @@ fn describe(
         });
     }
     Ok(description)
+}
+
+/// Adds `file` to `bundle`. `copies` says where the originals are that it has already.
+fn module<'a>(
+    bundle: &mut Bundle,
+    copies: &mut BTreeMap<&'a Path, PathBuf>,
+    file: ModuleFile<'a>,
+) -> Module {
+    let ModuleFile { path, address, bytes, original } = file;
+    let uuid = elf::build_id(&bytes).map(|id| Uuid(id.into()));
+    let file = match original.map(|binary| &*binary.path) {
+        Some(path) => copies.entry(path).or_insert_with(|| bundle.add_module(path, bytes)).clone(),
+        None => bundle.add_module(path.as_ref(), bytes),
+    };
+    Module { system_path: path, file: Some(file), load_address: Big(address), uuid }
 }
 
 fn extra(stream: &Stream) -> Extra {
@@ -237,12 +253,8 @@ impl Bundle {
         path.into()
     }
 
-    /// Adds a module under the name of `original`, which LLDB shows. That comes from the input, so
-    /// it is made safe as a name, and gets a folder of its own.
+    /// Adds a module under the name of `original`, which LLDB shows, in a folder of its own.
     fn add_module(&mut self, original: &Path, bytes: Bytes) -> PathBuf {
-        let name = original.file_name().map_or("code".into(), |name| name.to_string_lossy());
-        let safe = |c: char| if c.is_alphanumeric() || "+-. []".contains(c) { c } else { '_' };
-        let name: String = name.chars().take(60).map(safe).collect();
-        self.add(&format!("modules/{}/{name}", self.0.len()), bytes)
+        self.add(&format!("modules/{}/{}", self.0.len(), safe_name(original)), bytes)
     }
 }

@@ -7,7 +7,7 @@ use ptrail::event::{Event, Kind};
 use ptrail::flow::{Block, Detail, Gap, Sink};
 use ptrail::view::{Passage, Switch};
 
-use super::executed::Executed;
+use crate::code_files::Executed;
 use crate::decode::{Follower, Origin};
 use crate::output::Listing;
 

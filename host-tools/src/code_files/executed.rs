@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use ptrail::flow::{Block, Detail};
+use ptrail::flow::{Block, Detail, Instructions};
 use rustc_hash::FxHashSet;
 
 use crate::output::Listing;
@@ -17,9 +17,9 @@ struct Cell {
     ran: u64,
 }
 
-/// The code that one process ran, and what lies close around it.
+/// The code that one process ran, as it last did, and what lies close around it.
 #[derive(Default)]
-pub(super) struct Executed {
+pub struct Executed {
     cells: BTreeMap<u64, Cell>,
     /// The setting, the address and the count of each block that has been added.
     seen: FxHashSet<(u32, u64, u32)>,
@@ -34,10 +34,8 @@ impl Executed {
             return;
         }
         let mut read = |address| listing.byte(detail.space, address);
-        let addresses = detail
-            .instructions
-            .flat_map(|it| (0..it.length.into()).map(move |at| it.ip.wrapping_add(at)));
-        for address in addresses {
+        let mut has_changed = false;
+        for address in addresses(detail.instructions) {
             let (first, at) = (address - address % CELL, (address % CELL) as usize);
             let cell = self.cells.entry(first).or_insert_with(|| {
                 let bytes: [_; CELL as usize] = std::array::from_fn(|at| read(first + at as u64));
@@ -48,10 +46,24 @@ impl Executed {
             let Some(byte) = read(address) else { continue };
             if cell.ran >> at & 1 == 1 && cell.bytes[at] != byte {
                 self.conflict.get_or_insert(address);
+                has_changed = true;
             }
             (cell.bytes[at], cell.known, cell.ran) =
                 (byte, cell.known | 1 << at, cell.ran | 1 << at);
         }
+        // The older version may come back.
+        if has_changed {
+            self.seen = FxHashSet::default();
+        }
+    }
+
+    /// Whether it holds the version of a block that ran, to which `listing` has been turned.
+    pub fn has(&self, listing: &mut Listing<'_>, detail: Detail<'_>) -> bool {
+        addresses(detail.instructions).all(|address| {
+            let cell = self.cells.get(&(address - address % CELL));
+            cell.map(|cell| cell.bytes[(address % CELL) as usize])
+                == listing.byte(detail.space, address)
+        })
     }
 
     fn bytes(
@@ -72,11 +84,15 @@ impl Executed {
         self.bytes(within, |cell| cell.ran)
     }
 
+    /// The bytes that are known at these addresses.
+    pub fn known(&self, within: RangeInclusive<u64>) -> impl Iterator<Item = (u64, u8)> {
+        self.bytes(within, |cell| cell.known)
+    }
+
     /// All that is known at the addresses that are `wanted`, as runs of bytes in order of address.
     pub fn runs(&self, wanted: impl Fn(u64) -> bool) -> Vec<(u64, Vec<u8>)> {
         let mut runs: Vec<(u64, Vec<u8>)> = Vec::new();
-        for (address, byte) in self.bytes(0..=u64::MAX, |cell| cell.known).filter(|it| wanted(it.0))
-        {
+        for (address, byte) in self.known(0..=u64::MAX).filter(|it| wanted(it.0)) {
             match runs.last_mut() {
                 Some((first, bytes)) if address - *first == bytes.len() as u64 => bytes.push(byte),
                 _ => runs.push((address, vec![byte])),
@@ -84,4 +100,8 @@ impl Executed {
         }
         runs
     }
+}
+
+fn addresses(instructions: Instructions<'_>) -> impl Iterator<Item = u64> {
+    instructions.flat_map(|it| (0..it.length.into()).map(move |at| it.ip.wrapping_add(at)))
 }

@@ -1,45 +1,53 @@
-//! The modules of a bundle: the files that ran where they are at hand, and stand-ins for the rest.
+//! The modules of a process: the files that ran where they are at hand, and stand-ins for the rest.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
 
 use object::{Object, ObjectSegment};
 use ptrail::capture::Symbol;
 
-use super::Bundle;
-use super::executed::Executed;
-use crate::command::export::stand_in;
+use super::Executed;
+use super::stand_in::{self, Form};
 use crate::input::Files;
-use crate::input::lldb::description::{Big, Module, Uuid};
-use crate::recording::{Binary, Recording};
+use crate::recording::{Binary, Bytes, Recording};
 
-pub(super) struct Modules<'a> {
+/// An ELF file with code of a process.
+pub struct ModuleFile<'a> {
+    /// What the input calls it.
+    pub path: String,
+    /// Where its first segment was.
+    pub address: u64,
+    pub bytes: Bytes,
+    /// The binary that it is, unless it is a stand-in.
+    pub original: Option<&'a Binary>,
+}
+
+pub struct Modules<'a> {
     recording: &'a Recording,
     /// By process.
     symbols: BTreeMap<Option<u32>, Vec<Symbol<'a>>>,
     files: Files,
-    /// Where in the bundle each original is.
-    copies: BTreeMap<&'a Path, PathBuf>,
+    form: Form<'a>,
 }
 
 impl<'a> Modules<'a> {
-    pub fn new(recording: &'a Recording) -> Self {
+    /// The modules of `recording`, whose stand-ins get this `form`.
+    pub fn new(recording: &'a Recording, form: Form<'a>) -> Self {
         let mut symbols: BTreeMap<_, Vec<_>> = BTreeMap::new();
         recording
             .symbols
             .records()
             .for_each(|it| symbols.entry(it.scope.pid).or_default().push(it));
-        Self { recording, symbols, files: Files::default(), copies: BTreeMap::new() }
+        Self { recording, symbols, files: Files::default(), form }
     }
 
     /// The modules of the process `pid`, which ran `code`.
-    pub fn of_process(&mut self, bundle: &mut Bundle, pid: u32, code: &Executed) -> Vec<Module> {
+    pub fn of_process(&mut self, pid: u32, code: &Executed) -> Vec<ModuleFile<'a>> {
         let is_own = |owner: Option<u32>| owner.is_none_or(|owner| owner == pid);
         let (mut modules, mut taken) = (Vec::new(), Vec::new());
         for binary in self.recording.binaries.iter().rev() {
             if is_own(binary.module.as_ref().and_then(|module| module.scope.pid)) {
-                modules.extend(self.original(bundle, binary, code, &mut taken));
+                modules.extend(self.original(binary, code, &mut taken));
             }
         }
         let named = self.recording.image.modules.iter().filter(|it| is_own(it.scope.pid));
@@ -50,37 +58,29 @@ impl<'a> Modules<'a> {
         }
         for (path, runs) in groups {
             for runs in runs.chunks(stand_in::MOST_RUNS) {
-                let file = Some(self.stand_in(bundle, Some(pid), path, runs));
-                let (system_path, load_address) = (path.into(), Big(runs[0].0));
-                modules.push(Module { system_path, file, load_address, uuid: None });
+                let (address, bytes) = (runs[0].0, self.stand_in(Some(pid), runs));
+                modules.push(ModuleFile { path: path.into(), address, bytes, original: None });
             }
         }
         modules
     }
 
-    /// Adds a file with `runs` in place of the one at `path`.
-    pub fn stand_in(
-        &self,
-        bundle: &mut Bundle,
-        pid: Option<u32>,
-        path: &str,
-        runs: &[(u64, Vec<u8>)],
-    ) -> PathBuf {
+    /// A file with `runs`, and with the symbols of the process `pid`.
+    pub fn stand_in(&self, pid: Option<u32>, runs: &[(u64, Vec<u8>)]) -> Bytes {
         let owners = std::iter::once(None).chain(pid.map(Some));
         let symbols: Vec<_> =
             owners.filter_map(|it| self.symbols.get(&it)).flatten().copied().collect();
-        bundle.add_module(path.as_ref(), stand_in::elf(runs, &symbols, &Default::default()).into())
+        stand_in::elf(runs, &symbols, &self.form).into()
     }
 
     /// The module of `binary`, if all that ran within its extent is its code, and none of that
     /// extent is `taken`.
     fn original(
         &mut self,
-        bundle: &mut Bundle,
         binary: &'a Binary,
         code: &Executed,
         taken: &mut Vec<RangeInclusive<u64>>,
-    ) -> Option<Module> {
+    ) -> Option<ModuleFile<'a>> {
         let path = Some(&*binary.path).filter(|path| Binary::is_plain_file(path))?;
         let bytes = self.files.read(path).ok()?;
         let file = object::File::parse(&bytes[..]).ok()?;
@@ -103,16 +103,8 @@ impl<'a> Modules<'a> {
             return None;
         }
         taken.push(first..=last);
-        let copy =
-            self.copies.entry(path).or_insert_with(|| bundle.add_module(path, bytes.clone()));
-        Some(Module {
-            system_path: binary
-                .module
-                .as_ref()
-                .map_or(path.to_string_lossy().into(), |it| it.path.clone()),
-            file: Some(copy.clone()),
-            load_address: Big(first),
-            uuid: file.build_id().ok().flatten().map(|id| Uuid(id.into())),
-        })
+        let named = binary.module.as_ref().map(|module| module.path.clone());
+        let path = named.unwrap_or_else(|| path.to_string_lossy().into());
+        Some(ModuleFile { path, address: first, bytes, original: Some(binary) })
     }
 }

@@ -5,15 +5,17 @@ use object::{Endianness, elf};
 use ptrail::capture::Symbol;
 
 /// The most runs in a file, which is well short of the most sections.
-pub(super) const MOST_RUNS: usize = 60_000;
+pub const MOST_RUNS: usize = 60_000;
 
 /// How much of the start of a file of one run its headers may take.
-pub(super) const HEADERS: u64 = 256;
+pub const HEADERS: u64 = 256;
 
 /// What a file is like, apart from its code and symbols.
 #[derive(Default)]
-pub(super) struct Form<'a> {
+pub struct Form<'a> {
     pub is_32_bit: bool,
+    /// Whether it calls itself a library, and no program.
+    pub is_library: bool,
     /// Whether each address is also the offset in the file, and so is past the [`HEADERS`].
     pub in_place: bool,
     pub build_id: &'a [u8],
@@ -21,7 +23,7 @@ pub(super) struct Form<'a> {
 
 /// An executable with a segment for each of `runs`, which are in order of address. So what lies
 /// between them stays missing, and is not made up. It has those of `symbols` that meet a run.
-pub(super) fn elf(runs: &[(u64, Vec<u8>)], symbols: &[Symbol<'_>], form: &Form<'_>) -> Vec<u8> {
+pub fn elf(runs: &[(u64, Vec<u8>)], symbols: &[Symbol<'_>], form: &Form<'_>) -> Vec<u8> {
     let mut file = Vec::new();
     let mut writer = Writer::new(Endianness::Little, !form.is_32_bit, &mut file);
     writer.reserve_file_header();
@@ -65,7 +67,8 @@ pub(super) fn elf(runs: &[(u64, Vec<u8>)], symbols: &[Symbol<'_>], form: &Form<'
     writer.reserve_section_headers();
 
     let e_machine = if form.is_32_bit { elf::EM_386 } else { elf::EM_X86_64 };
-    let header = FileHeader { e_type: elf::ET_EXEC, e_machine, ..Default::default() };
+    let e_type = if form.is_library { elf::ET_DYN } else { elf::ET_EXEC };
+    let header = FileHeader { e_type, e_machine, ..Default::default() };
     tables.and_then(|()| writer.write_file_header(&header)).expect("the names have no NUL");
     writer.write_align_program_headers();
     for (&(address, ref bytes), &p_offset) in runs.iter().zip(&offsets) {
