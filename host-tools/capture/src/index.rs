@@ -37,15 +37,24 @@ impl Index {
         index
     }
 
-    /// In order, the items of `pid` or of no process that may share a page with `address`.
-    pub fn near(&self, pid: Option<u32>, address: u64) -> Vec<usize> {
-        let mut numbers = Vec::new();
-        for level in (0..=TOP_LEVEL).filter(|level| self.levels & 1 << level != 0) {
+    /// In no order, the items of `pid` or of no process that may share a page with `address`.
+    #[inline]
+    pub fn visit(&self, pid: Option<u32>, address: u64, mut each: impl FnMut(usize)) {
+        let mut levels = self.levels;
+        while levels != 0 {
+            let level = levels.trailing_zeros();
+            levels &= levels - 1;
             for owner in std::iter::once(None).chain(pid.map(Some)) {
                 let found = self.granules.get(&(owner, level, granule(level, address)));
-                numbers.extend(found.into_iter().flatten());
+                found.into_iter().flatten().for_each(|number| each(*number));
             }
         }
+    }
+
+    /// The same in order.
+    pub fn near(&self, pid: Option<u32>, address: u64) -> Vec<usize> {
+        let mut numbers = Vec::new();
+        self.visit(pid, address, |number| numbers.push(number));
         numbers.sort_unstable();
         numbers
     }

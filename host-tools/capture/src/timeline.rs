@@ -314,8 +314,36 @@ impl<'a> Moment<'a> {
     }
 }
 
+impl Moment<'_> {
+    /// The code from `address` on, if one record alone has ever had it and no patch is near. Nearly
+    /// all code is like that.
+    fn unrivalled(&self, space: &AddressSpace, address: u64) -> Option<&[u8]> {
+        let (timeline, pid) = (self.timeline, self.pid());
+        let (mut holders, mut holder, mut room) = (0, 0, usize::MAX);
+        timeline.edit_index.visit(pid, address, |_| holders = 2);
+        timeline.version_index.visit(pid, address, |number| {
+            let version = &timeline.versions[number];
+            match address.checked_sub(version.place.address) {
+                Some(offset) if offset >= version.bytes.len() as u64 => {}
+                _ if !version.place.scope.contains(pid, space) => {}
+                Some(_) => (holders, holder) = (holders + 1, number),
+                None => room = room.min((version.place.address - address).try_into().unwrap_or(room)),
+            }
+        });
+        let Version { place, bytes } = timeline.versions.get(holder).filter(|_| holders == 1)?;
+        let bytes = &bytes[(address - place.address) as usize..];
+        let holds = place.from <= self.time && place.until.is_none_or(|until| self.time < until);
+        holds.then(|| &bytes[..room.min(bytes.len())])
+    }
+}
+
 impl image::Code for Moment<'_> {
     fn read(&mut self, space: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+        if let Some(bytes) = self.unrivalled(space, address) {
+            let size = bytes.len().min(buffer.len());
+            buffer[..size].copy_from_slice(&bytes[..size]);
+            return size;
+        }
         let (now, size) = (self.time, buffer.len().min(CELL));
         let pid = self.pid();
         let visible = |scope: Scope| scope.contains(pid, space);

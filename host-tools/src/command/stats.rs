@@ -62,13 +62,21 @@ pub fn print(recording: &Recording, format: ReportFormat, out: &mut Output) -> R
 struct Tally {
     /// Those of `place`, which are apart so that the decoder's inner loop has them at hand.
     counts: Counts,
+    /// The times of its blocks, in a form that takes no branch.
+    span: Span,
     place: (usize, Option<Thread>),
     others: BTreeMap<(usize, Option<Thread>), Counts>,
 }
 
 impl Tally {
+    fn leave(&mut self) {
+        let span = std::mem::take(&mut self.span);
+        self.counts.cover(span);
+        self.others.insert(self.place, std::mem::take(&mut self.counts));
+    }
+
     fn report(mut self, recording: &Recording) -> Report {
-        self.others.insert(self.place, self.counts);
+        self.leave();
         let (mut report, mut threads) = (Report::default(), BTreeMap::<_, Counts>::new());
         let mut places = FxHashMap::default();
         for (index, stream) in recording.streams.iter().enumerate() {
@@ -102,8 +110,8 @@ impl Tally {
 
 impl Follower<'_> for Tally {
     fn enter(&mut self, origin: Origin<'_>) {
-        let left = std::mem::replace(&mut self.place, (origin.index, origin.thread));
-        self.others.insert(left, std::mem::take(&mut self.counts));
+        self.leave();
+self.place = (origin.index, origin.thread);
         self.counts = self.others.remove(&self.place).unwrap_or_default();
     }
 
@@ -162,13 +170,27 @@ struct Span {
     last: u64,
 }
 
+/// No time at all.
+impl Default for Span {
+    fn default() -> Self {
+        Self { first: u64::MAX, last: 0 }
+    }
+}
+
+impl Span {
+    #[inline(always)]
+    fn with(self, time: Option<u64>) -> Self {
+        time.map_or(self, |time| Self { first: self.first.min(time), last: self.last.max(time) })
+    }
+}
+
 impl Counts {
-    #[inline]
     fn reach(&mut self, time: Option<u64>) {
-        if let Some(time) = time {
-            let span = self.time.get_or_insert(Span { first: time, last: time });
-            *span = Span { first: span.first.min(time), last: span.last.max(time) };
-        }
+        self.time = time.map(|_| self.time.unwrap_or_default().with(time)).or(self.time);
+    }
+
+    fn cover(&mut self, Span { first, last }: Span) {
+        [first, last].into_iter().filter(|_| first <= last).for_each(|time| self.reach(Some(time)));
     }
 
     fn add(&mut self, other: &Self) {
@@ -185,19 +207,18 @@ impl Counts {
         ] {
             parts.iter().for_each(|(name, count)| *sums.entry(name).or_default() += count);
         }
-        self.reach(other.time.map(|span| span.first));
-        self.reach(other.time.map(|span| span.last));
+        self.cover(other.time.unwrap_or_default());
     }
 }
 
 impl Sink for Tally {
-    #[inline]
-    fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
+    #[inline(always)]
+ fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
         if !block.inferred {
             self.counts.instructions += u64::from(block.count);
             self.counts.blocks += 1;
             self.counts.taken_branches += u64::from(block.taken);
-            self.counts.reach(detail.time);
+            self.span = self.span.with(detail.time);
         }
         ControlFlow::Continue(())
     }

@@ -183,9 +183,11 @@ struct Watch<'a, S> {
 }
 
 impl<S: Sink> Sink for Watch<'_, S> {
-    #[inline]
+    #[inline(always)]
     fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
-        self.outcome.proven |= !block.inferred;
+        if !block.inferred {
+            self.outcome.proven = true;
+        }
         self.sink.block(block, detail)
     }
 

@@ -120,7 +120,7 @@ fn formatter() -> IntelFormatter {
 /// Output that is rendered once for each key, because a trace passes the same code again and again.
 #[derive(Debug)]
 pub(crate) struct Rendered<K> {
-    places: FxHashMap<K, Range<usize>>,
+    places: FxHashMap<K, (u32, u32)>,
     bytes: Vec<u8>,
 }
 
@@ -141,12 +141,18 @@ impl<K: Hash + Eq> Rendered<K> {
             self.places.clear();
             self.bytes.clear();
         }
-        let place = self.places.entry(key).or_insert_with(|| {
-            let start = self.bytes.len();
-            render(&mut self.bytes);
-            start..self.bytes.len()
-        });
-        &self.bytes[place.clone()]
+        let (start, end) = match self.places.get(&key) {
+            Some(place) => *place,
+            None => self.add(key, render),
+        };
+        &self.bytes[start as usize..end as usize]
+    }
+
+    #[cold]
+    fn add(&mut self, key: K, render: impl FnOnce(&mut Vec<u8>)) -> (u32, u32) {
+        let start = self.bytes.len() as u32;
+        render(&mut self.bytes);
+        *self.places.entry(key).or_insert((start, self.bytes.len() as u32))
     }
 }
 

@@ -26,8 +26,11 @@ pub(super) fn drain(
     while left > 0 {
         let samples = &mut samplers[*running].samples;
         let limit = waiting.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
-        let due = samples.iter().take(left).take_while(|sample| sample.time <= limit);
-        let count = due.map(&mut take).count();
+        let mut count = 0;
+        for sample in samples.iter().take(left).take_while(|sample| sample.time <= limit) {
+            take(sample);
+            count += 1;
+        }
         samples.drain(..count);
         left -= count;
         if left > 0 {

@@ -115,18 +115,33 @@ impl Script<'_, '_, '_> {
         });
     }
 
+    #[cold]
+    fn settle_in(&mut self, space: &AddressSpace, mode: Mode) {
+        self.is_settled = true;
+        if let Some(setting) = self.setting() {
+            self.settle(Setting { space: *space, mode, ..setting });
+        }
+    }
+
     fn setting(&self) -> Option<Setting> {
         let setting = self.printer.settings.get(self.samplers[self.current].setting as usize);
         setting.copied().filter(|setting| setting.stream == self.current)
     }
 
-    /// Lets the current stream's sampler take an item, and prints what has piled up.
-    #[inline(always)]
+    /// Lets the current stream's sampler take an item.
+    #[inline]
     fn sample(&mut self, take: impl FnOnce(&mut Sampler<'_>)) -> ControlFlow<()> {
         let sampler = &mut self.samplers[self.current];
         let before = sampler.samples.len();
         take(sampler);
-        self.until_drain = self.until_drain.saturating_sub(sampler.samples.len() - before);
+        let added = sampler.samples.len() - before;
+        self.count(added)
+    }
+
+    /// Prints what has piled up, now that samples have been `added`.
+    #[inline(always)]
+    fn count(&mut self, added: usize) -> ControlFlow<()> {
+        self.until_drain = self.until_drain.saturating_sub(added);
         if self.until_drain > 0 {
             return ControlFlow::Continue(());
         }
@@ -175,12 +190,13 @@ impl Sink for Script<'_, '_, '_> {
         if block.inferred && !self.takes_guesses {
             return ControlFlow::Continue(());
         }
-        if !std::mem::replace(&mut self.is_settled, true)
-            && let Some(setting) = self.setting()
-        {
-            self.settle(Setting { space: *detail.space, mode: block.mode, ..setting });
+        if !self.is_settled {
+            self.settle_in(detail.space, block.mode);
         }
-        self.sample(|sampler| sampler.block(block, detail))
+        match self.samplers[self.current].block(block, detail) {
+            0 => ControlFlow::Continue(()),
+            added => self.count(added),
+        }
     }
 
     fn event(&mut self, event: &Event) -> ControlFlow<()> {

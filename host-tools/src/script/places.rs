@@ -47,12 +47,13 @@ pub(super) struct Places<'a> {
     has_kernel: bool,
     stubs: FxHashMap<&'a Path, Option<Symbols>>,
     texts: Rendered<(u32, u64, Form)>,
+    branches: Rendered<(u64, u64, u32)>,
 }
 
 impl<'a> Places<'a> {
     pub fn new(viewpoint: Viewpoint<'a>, has_kernel: bool) -> Self {
-        let (stubs, texts) = Default::default();
-        Self { viewpoint, number: 0, mode: Mode::Bits64, has_kernel, stubs, texts }
+        let (stubs, texts, branches) = Default::default();
+        Self { viewpoint, number: 0, mode: Mode::Bits64, has_kernel, stubs, texts, branches }
     }
 
     /// The address, with its symbol and its file as `fields` say.
@@ -61,7 +62,19 @@ impl<'a> Places<'a> {
         self.text(address, Form::Place(fields))
     }
 
-    /// The same in a call chain, where user code is shown by its offset in the file.
+    /// Both ends of a branch, with one search. The `fields` must always be the same.
+    #[inline]
+    pub fn branch(&mut self, from: u64, to: u64, fields: Fields) -> &[u8] {
+        let Self { viewpoint, has_kernel, stubs, .. } = self;
+        self.branches.get((from, to, self.number), |out| {
+            for (lead, address) in [(" ", from), (" => ", to)] {
+                let mut site = Site { viewpoint, stubs, has_kernel: *has_kernel, address };
+                site.render(Form::Place(fields), out.text(lead));
+            }
+        })
+    }
+
+    /// The same as [`place`](Self::place) in a call chain, where user code is shown by its offset in the file.
     pub fn frame(&mut self, address: u64, fields: Fields) -> &[u8] {
         self.text(address, Form::Frame(fields))
     }

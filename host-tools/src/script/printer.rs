@@ -213,11 +213,11 @@ impl<'a> Printer<'a> {
         if fields.contains(Fields::FLAGS) {
             out.extend_from_slice(self.places.flags(sample.ip, sample.flags));
         }
-        if fields.contains(Fields::IP) {
-            out.text(" ").extend_from_slice(self.places.place(sample.ip, fields));
-        }
-        if self.columns.targets {
-            out.text(" => ").extend_from_slice(self.places.place(sample.to, fields));
+        match (fields.contains(Fields::IP), self.columns.targets) {
+            (true, true) => out.extend_from_slice(self.places.branch(sample.ip, sample.to, fields)),
+            (true, false) => out.text(" ").extend_from_slice(self.places.place(sample.ip, fields)),
+            (false, true) => out.text(" => ").extend_from_slice(self.places.place(sample.to, fields)),
+            (false, false) => {}
         }
         self.end(instruction, fields, out);
     }

@@ -91,35 +91,44 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    /// Takes a block, which must have no branch of interest before its end.
+    /// Takes a block, which must have no branch of interest before its end, and says how many
+    /// samples that gave.
     #[inline(always)]
-    pub fn block(&mut self, block: &Block, detail: Detail<'_>) {
+    pub fn block(&mut self, block: &Block, detail: Detail<'_>) -> usize {
         self.read_clock(detail.time);
         self.in_transaction = block.speculative;
-        let period = if self.pace.is_some() {
-            self.count_off(block.count.into(), detail.instructions.clone())
+        let (period, earlier) = if self.pace.is_some() {
+            let before = self.samples.len();
+            let period = self.count_off(block.count.into(), detail.instructions.clone());
+            (period, self.samples.len() - before)
         } else {
             self.count += u64::from(block.count);
-            0
+            (0, 0)
         };
         let to = select_unpredictable(block.taken, block.next.unwrap_or(0), 0);
         if block.class.needs_trace() {
             self.anchor = block.next.unwrap_or(block.last_ip);
             self.arrive(block.last_ip, to);
         }
-        let flags = self.flags(Cause::Instruction(block.class));
         // No processor can predict whether a branch was taken, so nothing here depends on that alone.
         let is_wanted = self.wanted >> block.class as u8 & u16::from(block.taken) != 0;
         let is_sampled = is_wanted | (period > 0);
         self.last = Last { ip: block.last_ip, class: block.class, is_sampled };
         if is_sampled {
-            let mut sample = self.sample(What::Step { period, taken: block.taken }, block.last_ip);
-            (sample.to, sample.flags) = (to, flags);
-            if self.itrace.chain > 0 && flags.is_call() {
-                sample.length = detail.instructions.last().map_or(0, |last| last.length);
-            }
-            self.samples.push_back(sample);
+            self.sample_last(What::Step { period, taken: block.taken }, to, detail.instructions);
         }
+        earlier + usize::from(is_sampled)
+    }
+
+    /// Samples the last of these instructions, which went `to` an address or zero.
+    #[inline(never)]
+    fn sample_last(&mut self, what: What, to: u64, instructions: Instructions<'_>) {
+        let flags = self.flags(Cause::Instruction(self.last.class));
+        let mut sample = Sample { to, flags, ..self.sample(what, self.last.ip) };
+        if self.itrace.chain > 0 && flags.is_call() {
+            sample.length = instructions.last().map_or(0, |last| last.length);
+        }
+        self.samples.push_back(sample);
     }
 
     /// Samples the instructions of a block but the last, and gives the period of that or zero.
@@ -357,8 +366,8 @@ impl<'a> Sampler<'a> {
         Sample { time, ip, to: 0, what, flags: Flags::NONE, length: 0, setting, stretch }
     }
 
-    #[inline]
-    fn read_clock(&mut self, time: Option<u64>) {
+    #[inline(always)]
+ fn read_clock(&mut self, time: Option<u64>) {
         let time = time.unwrap_or(self.clock);
         self.count_at_clock =
             select_unpredictable(time == self.clock, self.count_at_clock, self.count);
@@ -366,15 +375,16 @@ impl<'a> Sampler<'a> {
     }
 
     /// The flow has used up a packet, so the clock counts.
-    #[inline]
-    fn arrive(&mut self, from: u64, to: u64) {
+    #[inline(always)]
+ fn arrive(&mut self, from: u64, to: u64) {
         let enters_user_code = (from == 0 || is_kernel(from)) && to != 0 && !is_kernel(to);
         self.time = if enters_user_code { self.estimate() } else { self.time.max(self.clock) };
     }
 
     /// The clock, and two cycles for each instruction since it was read. With that, perf sees to it
     /// that user code comes after the mappings which the kernel made for it.
-    fn estimate(&self) -> u64 {
+    #[cold]
+ fn estimate(&self) -> u64 {
         let cycles = (self.count - self.count_at_clock) * 2;
         let ticks = (cycles * u64::from(self.nominal_ratio)).checked_div(self.core_ratio.into());
         self.clock.wrapping_add(ticks.filter(|_| self.nominal_ratio > 0).unwrap_or(cycles))
