@@ -68,9 +68,18 @@ impl Packets {
             room.put(&Packet::new(Core::Pad, 1)?);
             return Some(1);
         }
-        let (packet, size) = self.shapes.as_ref()?.apply(window)?;
+        let shapes = self.shapes.as_ref()?;
+        let Some((packet, size)) = shapes.apply(window) else {
+            let packet = shapes.apply_pair(window)?;
+            return self.take(&packet, packet.size as usize, room);
+        };
+        self.take(&packet, size, room)
+    }
+
+    #[inline(always)]
+    fn take(&mut self, packet: &Packet, size: usize, room: &Room<Packet>) -> Option<c_int> {
         self.rest = self.rest.get(size..)?;
-        room.put(&packet);
+        room.put(packet);
         Some(size as c_int)
     }
 
@@ -79,7 +88,10 @@ impl Packets {
         let (packet, size) = self.parser.parse(self.rest)?;
         match (packet, &mut self.shapes) {
             (Core::Bbp { .. }, shapes) => *shapes = None,
-            (_, Some(shapes)) => shapes.learn(self.rest[0], self.parser, self.cut_cycles),
+            (_, Some(shapes)) => {
+                shapes.learn(self.rest[0], self.parser, self.cut_cycles);
+                self.rest.first_chunk().into_iter().for_each(|pair| shapes.learn_pair(*pair, packet, size));
+            }
             _ => {}
         }
         Ok((packet, size))

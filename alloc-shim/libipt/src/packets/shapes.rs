@@ -27,12 +27,31 @@ pub struct Shapes {
     sizes: [u8; 256],
     shapes: [Shape; 256],
     tried: [bool; 256],
+    /// The same for the packets of a PSB+, which take two bytes to tell. Each has those bytes.
+    pairs: [(Option<[u8; 2]>, Shape); PAIRS],
+}
+
+const PAIRS: usize = 16;
+
+/// The packets of a PSB+ all get different places.
+const fn place_of([first, second]: [u8; 2]) -> usize {
+    (first ^ second ^ second >> 4) as usize % PAIRS
+}
+
+impl Shape {
+    #[inline(always)]
+    fn with(&self, later: u64) -> Packet {
+        let mut packet = self.blank;
+        packet.payload[0] |= (later & self.masks[0]).wrapping_shl(self.shift);
+        packet.payload[1] |= later & self.masks[1];
+        packet
+    }
 }
 
 impl Shapes {
     pub fn none() -> Self {
         let shape = Shape { blank: Packet::default(), masks: [0; 2], shift: 0, longer: 0 };
-        Self { sizes: [0; 256], shapes: [shape; 256], tried: [false; 256] }
+        Self { sizes: [0; 256], shapes: [shape; 256], tried: [false; 256], pairs: [(None, shape); PAIRS] }
     }
 
     /// The packet at the start of `window` and its size, if its shape is known.
@@ -43,10 +62,29 @@ impl Shapes {
         if size == 0 || later & shape.longer != 0 {
             return None;
         }
-        let mut packet = shape.blank;
-        packet.payload[0] |= (later & shape.masks[0]).wrapping_shl(shape.shift);
-        packet.payload[1] |= later & shape.masks[1];
-        Some((packet, size.into()))
+        Some((shape.with(later), size.into()))
+    }
+
+    /// The same by its first two bytes.
+    #[inline(always)]
+    pub fn apply_pair(&self, &[first, ref later @ ..]: &Window) -> Option<Packet> {
+        let (pair, shape) = &self.pairs[place_of([first, later[0]])];
+        (*pair == Some([first, later[0]])).then(|| shape.with(u64::from_le_bytes(*later) >> 8))
+    }
+
+    /// Notes the shape of `packet`, which began with `pair`, if that has told all but its payload.
+    #[inline(always)]
+    pub fn learn_pair(&mut self, pair: [u8; 2], packet: Core, size: usize) {
+        let (blank, masks, shift) = match packet {
+            Core::PsbEnd | Core::ModeExec { .. } | Core::ModeTsx { .. } => (packet, [0, 0], 0),
+            Core::Cbr(_) => (Core::Cbr(0), [0xff, 0], 0),
+            Core::Vmcs(_) => (Core::Vmcs(0), [(1 << 40) - 1, 0], 12),
+            Core::Pip { .. } => (Core::Pip { cr3: 0, non_root: false }, [(1 << 48) - 2, 1], 4),
+            _ => return,
+        };
+        if let Some(blank) = Packet::new(blank, size) {
+            self.pairs[place_of(pair)] = (Some(pair), Shape { blank, masks, shift, longer: 0 });
+        }
     }
 
     /// Notes the shape of the packets that begin with `first`, if they have one. With `cut_cycles`, an
