@@ -49,21 +49,25 @@ impl Class {
     }
 
     /// Whether the instruction can go anywhere but to the next one.
+    #[inline]
     pub const fn is_branch(self) -> bool {
         self as u8 >= Self::Jump as u8
     }
 
     /// Whether the instruction holds its target as a displacement.
+    #[inline]
     pub const fn has_target(self) -> bool {
         matches!(self, Self::Jump | Self::Call | Self::Conditional)
     }
 
     /// Whether only the trace can tell where the instruction went.
+    #[inline]
     pub const fn needs_trace(self) -> bool {
         self as u8 >= Self::Conditional as u8
     }
 
     /// Whether the instruction can change the code segment, the privilege level or the guest.
+    #[inline]
     pub const fn is_far(self) -> bool {
         self as u8 >= Self::FarJump as u8
     }

@@ -327,7 +327,9 @@ impl Moment<'_> {
                 Some(offset) if offset >= version.bytes.len() as u64 => {}
                 _ if !version.place.scope.contains(pid, space) => {}
                 Some(_) => (holders, holder) = (holders + 1, number),
-                None => room = room.min((version.place.address - address).try_into().unwrap_or(room)),
+                None => {
+                    room = room.min((version.place.address - address).try_into().unwrap_or(room))
+                }
             }
         });
         let Version { place, bytes } = timeline.versions.get(holder).filter(|_| holders == 1)?;

@@ -111,7 +111,7 @@ impl Tally {
 impl Follower<'_> for Tally {
     fn enter(&mut self, origin: Origin<'_>) {
         self.leave();
-self.place = (origin.index, origin.thread);
+        self.place = (origin.index, origin.thread);
         self.counts = self.others.remove(&self.place).unwrap_or_default();
     }
 
@@ -213,7 +213,7 @@ impl Counts {
 
 impl Sink for Tally {
     #[inline(always)]
- fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
+    fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
         if !block.inferred {
             self.counts.instructions += u64::from(block.count);
             self.counts.blocks += 1;

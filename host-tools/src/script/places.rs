@@ -65,11 +65,14 @@ impl<'a> Places<'a> {
     /// Both ends of a branch, with one search. The `fields` must always be the same.
     #[inline]
     pub fn branch(&mut self, from: u64, to: u64, fields: Fields) -> &[u8] {
-        let Self { viewpoint, has_kernel, stubs, .. } = self;
-        self.branches.get((from, to, self.number), |out| {
+        let Self { viewpoint, has_kernel, stubs, texts, number, .. } = self;
+        self.branches.get((from, to, *number), |out| {
             for (lead, address) in [(" ", from), (" => ", to)] {
-                let mut site = Site { viewpoint, stubs, has_kernel: *has_kernel, address };
-                site.render(Form::Place(fields), out.text(lead));
+                let form = Form::Place(fields);
+                let render = |out: &mut _| {
+                    Site::new(viewpoint, stubs, *has_kernel, address).render(form, out)
+                };
+                out.text(lead).extend_from_slice(texts.get((*number, address, form), render));
             }
         })
     }
@@ -98,7 +101,7 @@ impl<'a> Places<'a> {
     fn text(&mut self, address: u64, form: Form) -> &[u8] {
         let Self { viewpoint, has_kernel, stubs, .. } = self;
         self.texts.get((self.number, address, form), |out| {
-            Site { viewpoint, stubs, has_kernel: *has_kernel, address }.render(form, out);
+            Site::new(viewpoint, stubs, *has_kernel, address).render(form, out);
         })
     }
 }
@@ -108,9 +111,19 @@ struct Site<'v, 'a> {
     stubs: &'v mut FxHashMap<&'a Path, Option<Symbols>>,
     has_kernel: bool,
     address: u64,
+    placement: Option<usize>,
 }
 
-impl<'a> Site<'_, 'a> {
+impl<'v, 'a> Site<'v, 'a> {
+    fn new(
+        viewpoint: &'v mut Viewpoint<'a>,
+        stubs: &'v mut FxHashMap<&'a Path, Option<Symbols>>,
+        has_kernel: bool,
+        address: u64,
+    ) -> Self {
+        Self { placement: viewpoint.placement(address), viewpoint, stubs, has_kernel, address }
+    }
+
     #[inline(never)]
     fn render(&mut self, form: Form, out: &mut Vec<u8>) {
         match form {
@@ -127,7 +140,7 @@ impl<'a> Site<'_, 'a> {
     }
 
     fn placement(&self) -> Option<&Placement<'a>> {
-        self.viewpoint.placement(self.address).map(|index| &self.viewpoint.placements[index])
+        self.placement.map(|index| &self.viewpoint.placements[index])
     }
 
     /// The symbol, and the offset in it.

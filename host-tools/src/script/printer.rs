@@ -216,7 +216,9 @@ impl<'a> Printer<'a> {
         match (fields.contains(Fields::IP), self.columns.targets) {
             (true, true) => out.extend_from_slice(self.places.branch(sample.ip, sample.to, fields)),
             (true, false) => out.text(" ").extend_from_slice(self.places.place(sample.ip, fields)),
-            (false, true) => out.text(" => ").extend_from_slice(self.places.place(sample.to, fields)),
+            (false, true) => {
+                out.text(" => ").extend_from_slice(self.places.place(sample.to, fields))
+            }
             (false, false) => {}
         }
         self.end(instruction, fields, out);

@@ -367,7 +367,7 @@ impl<'a> Sampler<'a> {
     }
 
     #[inline(always)]
- fn read_clock(&mut self, time: Option<u64>) {
+    fn read_clock(&mut self, time: Option<u64>) {
         let time = time.unwrap_or(self.clock);
         self.count_at_clock =
             select_unpredictable(time == self.clock, self.count_at_clock, self.count);
@@ -376,7 +376,7 @@ impl<'a> Sampler<'a> {
 
     /// The flow has used up a packet, so the clock counts.
     #[inline(always)]
- fn arrive(&mut self, from: u64, to: u64) {
+    fn arrive(&mut self, from: u64, to: u64) {
         let enters_user_code = (from == 0 || is_kernel(from)) && to != 0 && !is_kernel(to);
         self.time = if enters_user_code { self.estimate() } else { self.time.max(self.clock) };
     }
@@ -384,7 +384,7 @@ impl<'a> Sampler<'a> {
     /// The clock, and two cycles for each instruction since it was read. With that, perf sees to it
     /// that user code comes after the mappings which the kernel made for it.
     #[cold]
- fn estimate(&self) -> u64 {
+    fn estimate(&self) -> u64 {
         let cycles = (self.count - self.count_at_clock) * 2;
         let ticks = (cycles * u64::from(self.nominal_ratio)).checked_div(self.core_ratio.into());
         self.clock.wrapping_add(ticks.filter(|_| self.nominal_ratio > 0).unwrap_or(cycles))

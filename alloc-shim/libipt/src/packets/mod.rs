@@ -90,7 +90,10 @@ impl Packets {
             (Core::Bbp { .. }, shapes) => *shapes = None,
             (_, Some(shapes)) => {
                 shapes.learn(self.rest[0], self.parser, self.cut_cycles);
-                self.rest.first_chunk().into_iter().for_each(|pair| shapes.learn_pair(*pair, packet, size));
+                self.rest
+                    .first_chunk()
+                    .into_iter()
+                    .for_each(|pair| shapes.learn_pair(*pair, packet, size));
             }
             _ => {}
         }

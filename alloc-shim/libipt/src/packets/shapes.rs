@@ -51,7 +51,12 @@ impl Shape {
 impl Shapes {
     pub fn none() -> Self {
         let shape = Shape { blank: Packet::default(), masks: [0; 2], shift: 0, longer: 0 };
-        Self { sizes: [0; 256], shapes: [shape; 256], tried: [false; 256], pairs: [(None, shape); PAIRS] }
+        Self {
+            sizes: [0; 256],
+            shapes: [shape; 256],
+            tried: [false; 256],
+            pairs: [(None, shape); PAIRS],
+        }
     }
 
     /// The packet at the start of `window` and its size, if its shape is known.
