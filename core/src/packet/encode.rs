@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use super::opcode::{self, PSB_WORD};
 use super::{Ip, ItemSize, Packet, Tnt};
 
 /// Why a packet has no encoding.
@@ -41,50 +42,54 @@ impl Packet {
     #[inline(always)] // Most callers name the variant, which leaves one arm of the match.
     pub fn encode(&self, out: &mut [u8; 16]) -> Result<usize, EncodeError> {
         let bits = match *self {
-            Self::Pad => header(0x00),
+            Self::Pad => header(opcode::PAD),
             Self::Tnt(tnt) if tnt.is_empty() => return Err(EncodeError::EmptyTnt),
             Self::Tnt(tnt) => Bits::NONE.zeros(1).field(tnt.payload(), Tnt::SHORT_CAPACITY + 1)?,
-            Self::LongTnt(tnt) => extended(0xa3).field(tnt.payload(), Tnt::LONG_CAPACITY + 1)?,
-            Self::Tip(ip) => with_ip(0x0d, ip),
-            Self::TipPge(ip) => with_ip(0x11, ip),
-            Self::TipPgd(ip) => with_ip(0x01, ip),
-            Self::Fup(ip) => with_ip(0x1d, ip),
+            Self::LongTnt(tnt) => {
+                extended(opcode::LONG_TNT).field(tnt.payload(), Tnt::LONG_CAPACITY + 1)?
+            }
+            Self::Tip(ip) => with_ip(opcode::TIP, ip),
+            Self::TipPge(ip) => with_ip(opcode::TIP_PGE, ip),
+            Self::TipPgd(ip) => with_ip(opcode::TIP_PGD, ip),
+            Self::Fup(ip) => with_ip(opcode::FUP, ip),
             Self::ModeExec { long, default_32, interrupts } => {
-                header(0x99).flag(long).flag(default_32).flag(interrupts).zeros(5)
+                header(opcode::MODE).flag(long).flag(default_32).flag(interrupts).zeros(5)
             }
             Self::ModeTsx { inside, aborted } => {
-                header(0x99).flag(inside).flag(aborted).zeros(3).put(1, 3)
+                header(opcode::MODE).flag(inside).flag(aborted).zeros(3).put(1, 3)
             }
-            Self::Pip { cr3, non_root } => extended(0x43).flag(non_root).address(cr3, 5)?,
-            Self::Vmcs(address) => extended(0xc8).address(address, 12)?,
-            Self::Tsc(tsc) => header(0x19).field(tsc, 56)?,
-            Self::Tma { crystal, fast_counter } => {
-                extended(0x73).put(crystal.into(), 16).zeros(8).field(fast_counter, 9)?.zeros(7)
-            }
+            Self::Pip { cr3, non_root } => extended(opcode::PIP).flag(non_root).address(cr3, 5)?,
+            Self::Vmcs(address) => extended(opcode::VMCS).address(address, 12)?,
+            Self::Tsc(tsc) => header(opcode::TSC).field(tsc, 56)?,
+            Self::Tma { crystal, fast_counter } => extended(opcode::TMA)
+                .put(crystal.into(), 16)
+                .zeros(8)
+                .field(fast_counter, 9)?
+                .zeros(7),
             // Every reserved bit is set, and the stray byte follows.
-            Self::CorruptTma => extended(0x73).zeros(16).put(0xfe_00ff, 24).zeros(8),
-            Self::Mtc(crystal) => header(0x59).byte(crystal),
+            Self::CorruptTma => extended(opcode::TMA).zeros(16).put(0xfe_00ff, 24).zeros(8),
+            Self::Mtc(crystal) => header(opcode::MTC).byte(crystal),
             Self::Cyc(cycles) => cyc(cycles),
-            Self::Cbr(ratio) => extended(0x03).byte(ratio).zeros(8),
-            Self::Psb => Bits::NONE.put(HALF_PSB, 64).put(HALF_PSB, 64),
-            Self::PsbEnd => extended(0x23),
-            Self::Ovf => extended(0xf3),
-            Self::TraceStop => extended(0x83),
-            Self::Mnt(payload) => extended(0xc3).byte(0x88).put(payload, 64),
+            Self::Cbr(ratio) => extended(opcode::CBR).byte(ratio).zeros(8),
+            Self::Psb => Bits::NONE.put(PSB_WORD, 64).put(PSB_WORD, 64),
+            Self::PsbEnd => extended(opcode::PSBEND),
+            Self::Ovf => extended(opcode::OVF),
+            Self::TraceStop => extended(opcode::TRACE_STOP),
+            Self::Mnt(payload) => extended(opcode::MNT).byte(opcode::MNT_LEAF).put(payload, 64),
             Self::Ptw { payload, size, has_ip } => {
-                let opcode = if size == ItemSize::Eight { 0x32 } else { 0x12 };
+                let opcode = if size == ItemSize::Eight { opcode::PTW_8 } else { opcode::PTW_4 };
                 announcing(opcode, has_ip).item(payload, size)?
             }
-            Self::ExStop { has_ip } => announcing(0x62, has_ip),
+            Self::ExStop { has_ip } => announcing(opcode::EXSTOP, has_ip),
             Self::Mwait(mwait) => {
-                extended(0xc2).put(mwait.hints.into(), 32).put(mwait.extensions.into(), 32)
+                extended(opcode::MWAIT).put(mwait.hints.into(), 32).put(mwait.extensions.into(), 32)
             }
-            Self::Pwre(entry) => extended(0x22)
+            Self::Pwre(entry) => extended(opcode::PWRE)
                 .zeros(7)
                 .flag(entry.by_hardware)
                 .field(entry.sub_state, 4)?
                 .field(entry.state, 4)?,
-            Self::Pwrx(exit) => extended(0xa2)
+            Self::Pwrx(exit) => extended(opcode::PWRX)
                 .field(exit.deepest_state, 4)?
                 .field(exit.last_state, 4)?
                 .flag(exit.by_interrupt)
@@ -93,19 +98,22 @@ impl Packet {
                 .flag(exit.by_hardware)
                 .zeros(28),
             Self::Bbp { kind, size } => {
-                extended(0x63).field(kind, 5)?.zeros(2).flag(size == ItemSize::Four)
+                extended(opcode::BBP).field(kind, 5)?.zeros(2).flag(size == ItemSize::Four)
             }
             Self::Bip { id, value, size } => {
-                Bits::NONE.put(0x04, 3).field(id, 5)?.item(value, size)?
+                Bits::NONE.put(opcode::BIP.into(), 3).field(id, 5)?.item(value, size)?
             }
-            Self::Bep { has_ip } => announcing(0x33, has_ip),
+            Self::Bep { has_ip } => announcing(opcode::BEP, has_ip),
             Self::Cfe { kind, vector, has_ip } => {
-                extended(0x13).field(kind, 5)?.zeros(2).flag(has_ip).byte(vector)
+                extended(opcode::CFE).field(kind, 5)?.zeros(2).flag(has_ip).byte(vector)
             }
-            Self::Evd { kind, value } => extended(0x53).field(kind, 6)?.zeros(2).put(value, 64),
+            Self::Evd { kind, value } => {
+                extended(opcode::EVD).field(kind, 6)?.zeros(2).put(value, 64)
+            }
             Self::Trig { trigger, has_ip } => {
                 let count = trigger.instructions;
-                let flags = header(0xd9).zeros(5).flag(trigger.multiple).flag(count.is_some());
+                let flags =
+                    header(opcode::TRIG).zeros(5).flag(trigger.multiple).flag(count.is_some());
                 let fixed = flags.flag(has_ip).byte(trigger.bits);
                 count.map_or(fixed, |count| fixed.put(count.into(), 16))
             }
@@ -114,8 +122,6 @@ impl Packet {
         Ok(bits.width as usize / 8)
     }
 }
-
-const HALF_PSB: u64 = 0x8202_8202_8202_8202;
 
 /// A packet under construction. Fields are added from the lowest bit of the first byte upwards.
 #[derive(Clone, Copy)]
@@ -178,13 +184,13 @@ fn header(opcode: u8) -> Bits {
 
 #[inline]
 fn extended(opcode: u8) -> Bits {
-    header(0x02).byte(opcode)
+    header(opcode::EXTENDED).byte(opcode)
 }
 
 /// An extended opcode whose top bit says that a FUP follows.
 #[inline]
 fn announcing(opcode: u8, has_ip: bool) -> Bits {
-    extended(opcode | u8::from(has_ip) << 7)
+    extended(if has_ip { opcode | opcode::HAS_IP } else { opcode })
 }
 
 #[inline]
@@ -195,7 +201,7 @@ fn with_ip(opcode: u8, ip: Ip) -> Bits {
 #[inline]
 fn cyc(cycles: u64) -> Bits {
     let mut rest = cycles >> 5;
-    let mut bits = Bits::NONE.put(0x03, 2).flag(rest != 0).put(cycles & 0x1f, 5);
+    let mut bits = Bits::NONE.put(opcode::CYC.into(), 2).flag(rest != 0).put(cycles & 0x1f, 5);
     while rest != 0 {
         bits = bits.flag(rest >> 7 != 0).put(rest & 0x7f, 7);
         rest >>= 7;

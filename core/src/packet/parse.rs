@@ -1,32 +1,13 @@
 //! Bytes to packets.
 
+use super::opcode::{self, FUP, PSB_WORD, TIP, TIP_PGD, TIP_PGE, key};
 use super::{Error, Ip, IpForm, ItemSize, Mwait, Packet, PowerEntry, PowerExit, Tnt, Trigger};
 use crate::cpu::Errata;
 
 /// Enough bytes for any packet.
 pub(crate) type Window = [u8; 16];
 
-/// The PSB, as two equal words.
-pub(super) const PSB_WORD: u64 = 0x8202_8202_8202_8202;
-
 const LONGEST_CYC: usize = 10;
-
-/// Nearly all extended opcodes end in 2 or 3, so with their digits swapped they lie close together,
-/// and a match on them takes a far smaller table.
-const fn key(opcode: u8) -> u8 {
-    opcode.rotate_left(4)
-}
-
-macro_rules! keys {
-    ($($name:ident = $opcode:literal),*) => { $(const $name: u8 = key($opcode);)* };
-}
-
-keys! {
-    PTW_4 = 0x12, PWRE = 0x22, PTW_8 = 0x32, EXSTOP = 0x62, PSB = 0x82, PTW_4_IP = 0x92,
-    PWRX = 0xa2, PTW_8_IP = 0xb2, MWAIT = 0xc2, EXSTOP_IP = 0xe2,
-    CBR = 0x03, CFE = 0x13, PSBEND = 0x23, BEP = 0x33, PIP = 0x43, EVD = 0x53, BBP = 0x63,
-    TMA = 0x73, TRACE_STOP = 0x83, LONG_TNT = 0xa3, BEP_IP = 0xb3, MNT = 0xc3, OVF = 0xf3
-}
 
 /// The packets that make up nearly all of a trace. The flow engine takes them straight from
 /// [`Parser::frequent`], which is inlined into its loop.
@@ -86,12 +67,6 @@ pub struct Parser {
     in_block: bool,
     short_items: bool,
 }
-
-/// The low five bits of the headers of the packets that carry an address.
-pub(crate) const TIP_PGD: u8 = 0x01;
-const TIP: u8 = 0x0d;
-pub(crate) const TIP_PGE: u8 = 0x11;
-const FUP: u8 = 0x1d;
 
 /// Eight bytes from `at`, which is at most 8.
 #[inline(always)]
@@ -192,7 +167,9 @@ impl Parser {
     ) -> Result<usize, Malformed> {
         let (size, malformed) = self.any(window, packet);
         // Whether SKD007 struck shows only in the byte after the would-be CYC.
-        if size > available || available == 2 && self.is_cut_cyc([window[0], window[1], 0xf3]) {
+        if size > available
+            || available == 2 && self.is_cut_cyc([window[0], window[1], opcode::OVF])
+        {
             return Err(Malformed::Truncated);
         }
         if let Some(malformed) = malformed {
@@ -231,9 +208,9 @@ impl Parser {
         if header & 1 == 0 {
             if header > 2 {
                 Some((Frequent::Tnt(Tnt::from_short(header)), 1))
-            } else if header == 0 {
+            } else if header == opcode::PAD {
                 Some((Frequent::Pad, 1))
-            } else if key(second) == LONG_TNT
+            } else if key::of(second) == key::LONG_TNT
                 && let Some(tnt) = long_tnt(window)
             {
                 Some((Frequent::Tnt(tnt), 8))
@@ -250,7 +227,7 @@ impl Parser {
             Some((Frequent::Cyc(high << 5 | (header >> 3) as u64), 1 + more as usize))
         } else if let Some((ip, size)) = ip_of(TIP, window) {
             Some((Frequent::Tip(ip), size))
-        } else if header == 0x59 {
+        } else if header == opcode::MTC {
             Some((Frequent::Mtc(second), 2))
         } else {
             None
@@ -268,10 +245,10 @@ impl Parser {
     #[inline(never)]
     pub(super) const fn any(&self, window: &Window, place: &mut Packet) -> Parsed {
         let [header, second, third, ..] = *window;
-        if header == 0x02 {
+        if header == opcode::EXTENDED {
             return self.extended(window, place);
         }
-        if self.in_block && header & 7 == 4 {
+        if self.in_block && header & 7 == opcode::BIP {
             let size = item_size(self.short_items);
             let packet = Packet::Bip { id: header >> 3, value: item(window, 1, size), size };
             return found(place, packet, 1 + size as usize);
@@ -290,16 +267,16 @@ impl Parser {
             return found(place, frequent.packet(size), size);
         }
         match header {
-            0x19 => found(place, Packet::Tsc(word(window, 0) >> 8), 8),
-            0x99 => mode(second, place),
-            0xd9 => {
+            opcode::TSC => found(place, Packet::Tsc(word(window, 0) >> 8), 8),
+            opcode::MODE => mode(second, place),
+            opcode::TRIG => {
                 let (instructions, size) =
                     if bit(second, 6) { (Some(word(window, 3) as u16), 5) } else { (None, 3) };
                 let trigger = Trigger { bits: third, instructions, multiple: bit(second, 5) };
                 found(place, Packet::Trig { trigger, has_ip: bit(second, 7) }, size)
             }
             _ if self.is_cut_cyc([header, second, third]) => found(place, Packet::Ovf, 3),
-            _ if header & 3 == 3 => match long_cyc(window) {
+            _ if header & 3 == opcode::CYC => match long_cyc(window) {
                 (cycles, size @ ..=LONGEST_CYC) => found(place, Packet::Cyc(cycles), size),
                 _ => bad_payload(LONGEST_CYC),
             },
@@ -312,42 +289,42 @@ impl Parser {
         let [_, opcode, third, fourth, ..] = *window;
         let payload = word(window, 2);
         let has_ip = bit(opcode, 7);
-        match key(opcode) {
-            PSB if word(window, 0) == PSB_WORD && word(window, 8) == PSB_WORD => {
+        match key::of(opcode) {
+            key::PSB if word(window, 0) == PSB_WORD && word(window, 8) == PSB_WORD => {
                 found(place, Packet::Psb, 16)
             }
-            PSB => bad_payload(16),
-            PSBEND => found(place, Packet::PsbEnd, 2),
-            PIP => {
+            key::PSB => bad_payload(16),
+            key::PSBEND => found(place, Packet::PsbEnd, 2),
+            key::PIP => {
                 let cr3 = low_bits(payload, 48) >> 1 << 5;
                 found(place, Packet::Pip { cr3, non_root: bit(third, 0) }, 8)
             }
-            CBR => found(place, Packet::Cbr(third), 4),
-            TMA => self.tma(payload, place),
-            LONG_TNT => match long_tnt(window) {
+            key::CBR => found(place, Packet::Cbr(third), 4),
+            key::TMA => self.tma(payload, place),
+            key::LONG_TNT => match long_tnt(window) {
                 Some(tnt) => found(place, Packet::LongTnt(tnt), 8),
                 None => bad_payload(8),
             },
-            OVF => found(place, Packet::Ovf, 2),
-            TRACE_STOP => found(place, Packet::TraceStop, 2),
-            MNT if third == 0x88 => found(place, Packet::Mnt(word(window, 3)), 11),
-            MNT => (3, Some(Malformed::Opcode)),
-            PTW_4 | PTW_8 | PTW_4_IP | PTW_8_IP => {
+            key::OVF => found(place, Packet::Ovf, 2),
+            key::TRACE_STOP => found(place, Packet::TraceStop, 2),
+            key::MNT if third == opcode::MNT_LEAF => found(place, Packet::Mnt(word(window, 3)), 11),
+            key::MNT => (3, Some(Malformed::Opcode)),
+            key::PTW_4 | key::PTW_8 | key::PTW_4_IP | key::PTW_8_IP => {
                 let size = item_size(!bit(opcode, 5));
                 let packet = Packet::Ptw { payload: item(window, 2, size), size, has_ip };
                 found(place, packet, 2 + size as usize)
             }
-            EXSTOP | EXSTOP_IP => found(place, Packet::ExStop { has_ip }, 2),
-            MWAIT => {
+            key::EXSTOP | key::EXSTOP_IP => found(place, Packet::ExStop { has_ip }, 2),
+            key::MWAIT => {
                 let mwait = Mwait { hints: payload as u32, extensions: (payload >> 32) as u32 };
                 found(place, Packet::Mwait(mwait), 10)
             }
-            PWRE => {
+            key::PWRE => {
                 let (state, sub_state) = (fourth >> 4, fourth & 0xf);
                 let entry = PowerEntry { state, sub_state, by_hardware: bit(third, 7) };
                 found(place, Packet::Pwre(entry), 4)
             }
-            PWRX => {
+            key::PWRX => {
                 let exit = PowerExit {
                     last_state: third >> 4,
                     deepest_state: third & 0xf,
@@ -357,17 +334,21 @@ impl Parser {
                 };
                 found(place, Packet::Pwrx(exit), 7)
             }
-            BBP => {
+            key::BBP => {
                 let size = item_size(bit(third, 7));
                 found(place, Packet::Bbp { kind: third & 0x1f, size }, 3)
             }
-            BEP | BEP_IP => found(place, Packet::Bep { has_ip }, 2),
-            CFE => {
+            key::BEP | key::BEP_IP => found(place, Packet::Bep { has_ip }, 2),
+            key::CFE => {
                 let (kind, has_ip) = (third & 0x1f, bit(third, 7));
                 found(place, Packet::Cfe { kind, vector: fourth, has_ip }, 4)
             }
-            EVD => found(place, Packet::Evd { kind: third & 0x3f, value: word(window, 3) }, 11),
-            _ if opcode == 0xc8 => found(place, Packet::Vmcs(low_bits(payload, 40) << 12), 7),
+            key::EVD => {
+                found(place, Packet::Evd { kind: third & 0x3f, value: word(window, 3) }, 11)
+            }
+            _ if opcode == opcode::VMCS => {
+                found(place, Packet::Vmcs(low_bits(payload, 40) << 12), 7)
+            }
             _ => (2, Some(Malformed::Opcode)),
         }
     }

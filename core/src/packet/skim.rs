@@ -5,6 +5,7 @@
 //! each, and a state is the position of its own six bits. So a step is one shift. The compiler
 //! fills the table by asking the parser.
 
+use super::opcode::{CYC, EXTENDED, PAD};
 use super::{Packet, Parser};
 use crate::cpu::Errata;
 
@@ -49,7 +50,6 @@ const fn size(header: u8, second: u8) -> Option<usize> {
 #[expect(clippy::indexing_slicing, reason = "evaluated by the compiler")]
 static NEXT: [u64; 256] = {
     const LONGER_CYC: u8 = 7;
-    const EXTENDED: u8 = 2;
     let (mut table, mut index) = ([0; 256], 0);
     while index < table.len() {
         let byte = index as u8;
@@ -114,12 +114,12 @@ pub(crate) fn flow_packets<const N: usize>(bytes: &[u8; N]) -> FlowPackets {
         && padded + usize::from(length) <= N
     {
         padded += usize::from(length);
-        size = if header == 0 { size } else { padded };
+        size = if header == PAD { size } else { padded };
     }
     FlowPackets {
         size,
         padded,
-        before_cyc: bytes.get(padded).is_some_and(|header| header & 3 == 3),
+        before_cyc: bytes.get(padded).is_some_and(|header| header & 3 == CYC),
     }
 }
 

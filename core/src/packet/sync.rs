@@ -3,7 +3,7 @@
 use core::task::Poll;
 
 use super::cursor::{Cursor, LOOKAHEAD};
-use super::parse::PSB_WORD;
+use super::opcode::{EXTENDED, PSB, PSB_WORD};
 use crate::buffer::{Stall, Trace};
 
 /// How many bytes one step of a search looks at.
@@ -26,7 +26,7 @@ pub enum SyncTo {
 pub(super) fn starts_with_psb(bytes: &[u8]) -> bool {
     let (words, _) = bytes.as_chunks();
     words.first_chunk() == Some(&[PSB_WORD.to_le_bytes(); 2])
-        && bytes.get(16..LOOKAHEAD) != Some(&[0x02, 0x82])
+        && bytes.get(16..LOOKAHEAD) != Some(&[EXTENDED, PSB])
 }
 
 /// The first PSB that begins in the first `starts` bytes.
