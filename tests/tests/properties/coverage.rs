@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use ptrail::Budget;
 use ptrail::buffer::Trace;
+use ptrail::cpu::AddressSpace;
 use ptrail::flow::{Config, Decoder, Item, MIN_ARENA, Progress};
-use ptrail::image::{Code, Sections};
+use ptrail::image::{Callback, Code, Sections};
 use ptrail::view::{Bitmap, Coverage, Edge, EdgeTable};
 use ptrail_tests::corpus::{self, CAPTURES, Capture};
 use ptrail_tests::generator::{Case, Recipe, seeds};
-
 use ptrail_tracer::Habit;
 
 use crate::harness::*;
@@ -88,11 +88,9 @@ fn the_memo_follows_a_change_of_code() {
     let (old, new) = (recipe(1), recipe(2));
     let program = std::cell::Cell::new(&old.program);
     let code = || {
-        ptrail::image::Callback::new(
-            |space: &ptrail::cpu::AddressSpace, address, buffer: &mut [u8]| {
-                supply(program.get().bytes_at(space.cr3, address), buffer)
-            },
-        )
+        Callback::new(|space: &AddressSpace, address, buffer: &mut [u8]| {
+            supply(program.get().bytes_at(space.cr3, address), buffer)
+        })
     };
     let (trace, config) = (&old.recording.trace[..], config(&old));
     let (mut arena, mut memo, mut places) =
@@ -112,6 +110,28 @@ fn the_memo_follows_a_change_of_code() {
         counted(&coverage),
         of_blocks(Decoder::init(&mut arena, &config, trace, code()).unwrap())
     );
+}
+
+#[test]
+fn the_budget_holds_in_code_that_has_no_branch() {
+    let start = [[0x02, 0x82].repeat(8), vec![0x02, 0x23, 0x31, 0x00, 0x10]].concat();
+    let trace = [start, vec![0b110; 100], vec![0b100; 100]].concat();
+    let furthest = std::cell::Cell::new(0);
+    // A `jnz` to itself at 0x1000 needs the first outcomes. All after it is NOPs.
+    let code = Callback::new(|_: &AddressSpace, address, buffer: &mut [u8]| {
+        furthest.set(furthest.get().max(address));
+        match address {
+            0x1000 => supply(&[0x75, 0xfe], buffer),
+            0x1002..0x100_0000 => supply(&[0x90; 64], buffer),
+            _ => 0,
+        }
+    });
+    let config = Config { return_compression: false, ..Config::DEFAULT };
+    let (mut arena, mut memo, mut map) = (arena(ROOMY), vec![0; 1 << 16], [0; 256]);
+    let decoder = Decoder::init(&mut arena, &config, &trace[..], code).unwrap();
+    let mut coverage = Coverage::new(decoder, Bitmap::new(&mut map), &mut memo);
+    assert_eq!(coverage.run(&mut Budget(10_000)), Progress::OutOfBudget);
+    assert!((0x2000..0x10_0000).contains(&furthest.get()), "it read up to {:#x}", furthest.get());
 }
 
 #[test]

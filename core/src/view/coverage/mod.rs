@@ -129,7 +129,9 @@ impl<'a, T: Trace, C: Code, K: Counters> Coverage<'a, T, C, K> {
             {
                 break to;
             }
-            let Some(left) = left.filter(|_| self.tally.memo.is_recording()) else {
+            // Any amount of code may lie between two packets.
+            let goes_on = self.tally.memo.is_recording() && !budget.is_spent();
+            let Some(left) = left.filter(|_| goes_on) else {
                 self.tally.memo.abandon();
                 return Progress::OutOfBudget;
             };
