@@ -43,6 +43,8 @@ impl<T, C> Decoder<'_, T, C> {
         engine.stream.clone_from(&place.stream);
         engine.returns.clone_from(&place.returns);
         engine.gap = place.gap;
+        // The code may have travelled since.
+        engine.walk.code_valid = 0..0;
         engine.leave_context();
     }
 

@@ -61,6 +61,18 @@ fn a_flipped_jump_label_decodes_exactly_over_live_or_original_code() {
 }
 
 #[test]
+fn going_back_to_a_checkpoint_takes_the_code_back_too() {
+    let (trace, _, log, _) = run();
+    decoding(&config(&timed()), &trace[..], log.over(&texts()[1]), |decoder| {
+        decoder.by_ref().take(100).for_each(drop);
+        let place = decoder.checkpoint();
+        let first = Vec::from_iter(decoder.by_ref());
+        decoder.restore(&place);
+        assert!(first.len() > 1000 && decoder.eq(first));
+    });
+}
+
+#[test]
 fn without_the_log_the_damage_is_reported_and_ends_at_a_psb() {
     let (trace, ran, _, last) = run();
     let records = decode(&trace, &texts()[1]);
