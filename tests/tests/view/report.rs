@@ -1,8 +1,10 @@
 //! The report's layout, annotations and writers.
 
+use std::cell::Cell;
 use std::fmt::{self, Display, Write};
 
-use ptrail::cpu::AddressSpace;
+use ptrail::cpu::{AddressSpace, Mode};
+use ptrail::image::{Patch, Patched, Section, Sections};
 use ptrail::view::{Annotate, Disassembly, Report, Role, Tail, TailOptions, Unit};
 
 use crate::machine::{BASE, CALL_RAX, Cpu, Text, squeeze, timed, with_tail};
@@ -85,4 +87,31 @@ fn the_host_adds_notes_colour_and_instructions_and_names_stay_text() {
         "0 \x1b[31mFAULT 0x0 é?[2J?? (not completed: no code there) -> 0x8000 é?[2J??",
     ];
     assert_eq!(squeeze(&report)[1..4], expected);
+}
+
+#[test]
+fn instruction_text_follows_the_time_and_so_do_the_other_annotations() {
+    struct Clock<'a>(&'a Cell<Option<u64>>);
+
+    impl Annotate for Clock<'_> {
+        fn turn_to(&self, _: Option<u32>, time: Option<u64>) {
+            self.0.set(time);
+        }
+
+        fn lane(&self) -> &str {
+            "tid"
+        }
+    }
+
+    let (sections, now) = ([Section::new(BASE, &[0xc3])], Cell::new(None));
+    let patches = Vec::from_iter(Patch::split(100, BASE, &[0x90], &[0xc3]).unwrap());
+    let code = Patched::new(Sections::new(&sections), &patches).unwrap();
+    let annotate = Disassembly::new(code, Clock(&now));
+    for (time, expected) in [(99, "nop"), (100, "ret")] {
+        let mut text = String::new();
+        annotate.turn_to(None, Some(time));
+        annotate.instruction(&mut text, &AddressSpace::default(), Mode::Bits64, BASE).unwrap();
+        assert_eq!((&*text, now.get()), (expected, Some(time)));
+    }
+    assert_eq!(annotate.lane(), "tid");
 }

@@ -10,7 +10,7 @@ use iced_x86::{Decoder, DecoderOptions, FastFormatter};
 
 use super::{Annotate, Role};
 use crate::cpu::{AddressSpace, Mode};
-use crate::image::{self, Code};
+use crate::image::{self, Code, Travel};
 use crate::x86::MAX_LENGTH;
 
 /// Adds instruction text to other annotations.
@@ -24,13 +24,24 @@ pub struct Disassembly<C, A> {
 }
 
 impl<C: Code, A: Annotate> Disassembly<C, A> {
-    /// The text of the instructions in `code`, and all else from `others`.
+    /// The text of the instructions in `code` as it was when they ran, and all else from `others`.
     pub const fn new(code: C, others: A) -> Self {
         Self { code: RefCell::new(code), others }
     }
 }
 
 impl<C: Code, A: Annotate> Annotate for Disassembly<C, A> {
+    fn turn_to(&self, cpu: Option<u32>, time: Option<u64>) {
+        if let (Some(time), Ok(mut code)) = (time, self.code.try_borrow_mut()) {
+            while let Travel::Changed(_) = code.travel(time) {}
+        }
+        self.others.turn_to(cpu, time);
+    }
+
+    fn lane(&self) -> &str {
+        self.others.lane()
+    }
+
     fn instruction(
         &self,
         out: &mut dyn Write,
