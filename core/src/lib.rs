@@ -76,6 +76,12 @@ pub mod packet;
 pub mod view;
 pub mod x86;
 
+/// Fibonacci hashing, for tables. The high bits of the result are the good ones.
+#[inline(always)]
+const fn scatter(key: u64) -> u64 {
+    key.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
 /// Copies as many bytes as both slices have, and says how many that was.
 #[inline]
 fn copy_prefix(to: &mut [u8], from: &[u8]) -> usize {

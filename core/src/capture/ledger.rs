@@ -79,7 +79,7 @@ impl<'a> Ledger<'a> {
     /// The `way`th place for the page at `address`.
     fn place(&self, address: u64, like: &Page, way: usize) -> usize {
         let owner = if like.shared { 0 } else { like.cr3 ^ u64::from(like.pid) };
-        let hash = (address ^ owner.rotate_left(32)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 33;
+        let hash = crate::scatter(address ^ owner.rotate_left(32)) >> 33;
         (hash as usize + way).checked_rem(self.pages.len()).unwrap_or(0)
     }
 

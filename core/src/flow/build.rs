@@ -5,7 +5,7 @@ use super::engine::Engine;
 use super::steps::LONGEST_STEP;
 use super::{Instruction, Reason};
 use crate::cpu::AddressSpace;
-use crate::image::Code;
+use crate::image::{Code, PAGE};
 use crate::x86::{self, Class};
 
 /// The most instructions, and the most direct jumps and calls, in one node.
@@ -19,8 +19,6 @@ const LONGEST_CHAIN: usize = 4;
 
 /// How far a node's last instruction may be from its first, with room for a run of them.
 const REACH: u64 = (1 << 31) - (1 << 10);
-
-const PAGE: u64 = 4096;
 
 /// Why there is no instruction at an address.
 #[derive(Clone, Copy)]

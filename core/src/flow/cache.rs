@@ -227,7 +227,7 @@ impl Cache {
     #[inline]
     fn probe(&self, ip: u64, context: u16) -> (NodeId, *mut NodeId) {
         let key = ip ^ u64::from(context) << 20;
-        let mut index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 35) as u32;
+        let mut index = (crate::scatter(key) >> 35) as u32;
         loop {
             // SAFETY: the index is reduced to the slots in use, all of which are initialised.
             let (id, slot) = unsafe {

@@ -12,6 +12,9 @@ pub use sections::{Scope, Section, Sections};
 
 use crate::cpu::AddressSpace;
 
+/// No request for code crosses a multiple of this.
+pub(crate) const PAGE: u64 = 4096;
+
 /// Where the decoder gets code. What it reads is cached until it is told of a change.
 pub trait Code {
     /// Copies the code at `address` into `buffer` and says how many bytes that was: fewer if the
@@ -46,7 +49,6 @@ pub(crate) fn read_across_pages<'b>(
     address: u64,
     buffer: &'b mut [u8],
 ) -> &'b [u8] {
-    const PAGE: u64 = 4096;
     let mut filled = 0;
     while filled < buffer.len() {
         let next = address.wrapping_add(filled as u64);

@@ -5,6 +5,7 @@ use core::ops::Range;
 
 use super::reply::{Sink, Text};
 use crate::buffer::{Stall, Trace};
+use crate::collect::record::join;
 use crate::collect::{Backend, Collector, Refusal, Target};
 use crate::cpu::{Model, WallClock};
 use crate::view::{Switch, Thread};
@@ -84,32 +85,40 @@ fn visit(trace: &mut dyn Trace, mut offsets: Range<u64>, each: &mut dyn FnMut(Ra
     }
 }
 
-/// Writes a CPU's switches as LLDB reads them: perf's `SWITCH_CPU_WIDE` records, one as a thread
-/// leaves and one as the next comes in.
+/// Writes a CPU's switches, with one record as a thread leaves and one as the next comes in.
 ///
 /// LLDB refuses records whose times, converted back to the TSC, do not strictly increase. So a
 /// record is dated a little later where it must be.
-pub fn write_switches(
+fn write_switches(
     switches: impl IntoIterator<Item = Switch>,
     clock: &WallClock,
     out: &mut dyn FnMut(&[u8]),
 ) {
-    const HEADER: u64 = 32 << 48 | 15;
-    const LEAVES: u64 = 1 << (32 + 13);
     // So many nanoseconds are at least one tick.
     let tick = u64::from(clock.mult).unbounded_shr(clock.shift.into()).saturating_add(1);
-    let ids = |thread: Thread| u64::from(thread.tid) << 32 | u64::from(thread.pid);
     let (mut running, mut earliest) = (None, 0);
     for Switch { time, thread } in switches {
-        for (header, own, other) in [(HEADER | LEAVES, running, thread), (HEADER, thread, running)]
-        {
+        for (leaves, own, other) in [(true, running, thread), (false, thread, running)] {
             let Some(own) = own else { continue };
             let time = clock.nanoseconds(time).max(earliest);
             earliest = time.saturating_add(tick);
-            for word in [header, other.map_or(0, ids), ids(own), time] {
-                out(&word.to_le_bytes());
-            }
+            out(switch_record(own, other, leaves, time).as_flattened());
         }
         running = thread;
     }
+}
+
+/// The four words of perf's `SWITCH_CPU_WIDE` record, as LLDB reads it: `thread` came in after the
+/// `other`, or `leaves` for it.
+pub fn switch_record(
+    thread: Thread,
+    other: Option<Thread>,
+    leaves: bool,
+    nanoseconds: u64,
+) -> [[u8; 8]; 4] {
+    const HEADER: u64 = 32 << 48 | 15;
+    const LEAVES: u64 = 1 << (32 + 13);
+    let ids = |thread: Thread| join(thread.pid, thread.tid);
+    let header = if leaves { HEADER | LEAVES } else { HEADER };
+    [header, other.map_or(0, ids), ids(thread), nanoseconds].map(u64::to_le_bytes)
 }

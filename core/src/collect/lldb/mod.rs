@@ -25,7 +25,7 @@ mod state;
 use core::fmt::{self, Write};
 
 use self::data::Data;
-pub use self::data::write_switches;
+pub use self::data::switch_record;
 pub use self::reply::escape;
 use self::reply::{Sink, Text, hex};
 use self::request::{Malformed, Request};

@@ -25,7 +25,7 @@ fn resumes(frame: &Frame, to: u64) -> bool {
 }
 
 const fn slot(function: u64) -> usize {
-    (function.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % KNOWN_FUNCTIONS
+    (crate::scatter(function) >> 32) as usize % KNOWN_FUNCTIONS
 }
 
 impl<T: Trace, C: Code> Walk<'_, '_, '_, T, C> {

@@ -16,7 +16,7 @@ pub trait Counters {
 /// One of `slots` for an edge. Scaling the hash takes the place of a division.
 #[inline(always)]
 const fn spread(from: u64, to: u64, slots: usize) -> usize {
-    let hash = (from.rotate_left(29) ^ to).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    let hash = crate::scatter(from.rotate_left(29) ^ to) >> 32;
     ((hash * slots as u32 as u64) >> 32) as usize
 }
 

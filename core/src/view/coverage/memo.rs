@@ -111,9 +111,7 @@ impl<'a> Memo<'a> {
 
     #[inline(always)]
     fn bucket(&self, from: Rest, key: &Key) -> usize {
-        let mix = |hash: u64, word: &u64| {
-            (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        };
+        let mix = |hash: u64, word: &u64| crate::scatter(hash.rotate_left(26) ^ word);
         (key.iter().fold(from.0, mix) >> 37) as usize & (self.buckets - 1)
     }
 
