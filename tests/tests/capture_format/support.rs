@@ -10,6 +10,7 @@ use ptrail::cpu::AddressSpace;
 use ptrail::flow::{Block, Decoder, Detail, Gap, Sink};
 use ptrail::image::{Callback, Code};
 use ptrail_capture::{Loaded, Timeline};
+pub use ptrail_tests::arena;
 use ptrail_tests::generator::{Case, Recipe};
 use ptrail_tracer::Overflows;
 
@@ -28,10 +29,6 @@ pub fn code(case: &Case) -> impl Code {
         let bytes = case.program.bytes_at(space.cr3, address);
         buffer.iter_mut().zip(bytes).map(|(to, from)| *to = *from).count()
     })
-}
-
-pub fn arena(size: usize) -> Vec<MaybeUninit<u8>> {
-    vec![MaybeUninit::new(0xa5); size]
 }
 
 /// Exports into `out` with `slice` units of budget a call, and gives the size of the output.

@@ -11,6 +11,7 @@ use ptrail::event::Event;
 use ptrail::flow::{Block, Config, Decoder, Detail, Gap, Instruction, Progress, Sink};
 use ptrail::image::{Callback, Code};
 use ptrail::packet::{self, Packet, SyncTo};
+pub use ptrail_tests::arena;
 use ptrail_tests::generator::{Case, Executed, Program, Recipe};
 use ptrail_tracer::Overflows;
 
@@ -87,11 +88,6 @@ pub fn code(program: &Program) -> impl Code {
     Callback::new(|space: &AddressSpace, address, buffer: &mut [u8]| {
         supply(program.bytes_at(space.cr3, address), buffer)
     })
-}
-
-/// Memory that is not zero, as a caller's may not be.
-pub fn arena(size: usize) -> Vec<MaybeUninit<u8>> {
-    vec![MaybeUninit::new(0xa5); size]
 }
 
 pub fn finish(decoder: &mut Decoder<'_, impl Trace, impl Code>) -> Vec<Seen> {

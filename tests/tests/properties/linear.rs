@@ -11,6 +11,7 @@ use ptrail::image::{Callback, Code, Patch, Patched, Section, Sections};
 use ptrail::packet::{self, Ip, IpForm, Packet, Packet::*};
 use ptrail::view::{Calls, Frame, Record, Tail, TailOptions};
 use ptrail::{Budget, event};
+use ptrail_tests::encode;
 use ptrail_tests::memory::{PAGE, Recording, Shape};
 
 use crate::consumers::{self, History, metered};
@@ -70,15 +71,6 @@ fn drain<T>(mut next: impl FnMut(&mut Budget) -> Poll<Option<T>>) -> u64 {
 
 fn at(address: u64) -> Ip {
     Ip::new(IpForm::Full, address)
-}
-
-fn encode(packets: &[Packet]) -> Vec<u8> {
-    let bytes = |packet: &Packet| {
-        let mut bytes = [0; 16];
-        let size = packet.encode(&mut bytes).unwrap();
-        bytes.into_iter().take(size)
-    };
-    packets.iter().flat_map(bytes).collect()
 }
 
 /// A PSB+ at `ip`, and then `body`.

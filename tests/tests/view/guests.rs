@@ -3,6 +3,7 @@
 use ptrail::image::{Scope, Section, Sections};
 use ptrail::packet::{Ip, IpForm, Packet};
 use ptrail::view::{Guest, Records, TailOptions, Unit, What};
+use ptrail_tests::encode;
 use ptrail_tracer::{Context, Style};
 
 use crate::machine::{BASE, Cpu, JMP_RAX, Text, config, decoding, lines, with_tail};
@@ -48,15 +49,6 @@ fn two_guests_with_the_same_cr3_and_addresses_each_get_their_own_code() {
         });
     });
     assert_eq!((ran, crossed), (cpu.ran, crossings));
-}
-
-fn encode(packets: &[Packet]) -> Vec<u8> {
-    let bytes = packets.iter().flat_map(|packet| {
-        let mut bytes = [0; 16];
-        let size = packet.encode(&mut bytes).unwrap();
-        bytes.into_iter().take(size)
-    });
-    bytes.collect()
 }
 
 fn psb(tsc: u64, non_root: bool, ip: u16) -> [Packet; 7] {
