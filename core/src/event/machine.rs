@@ -151,7 +151,8 @@ impl Machine {
     pub fn feed(&mut self, offset: u64, packet: &Packet) -> bool {
         use Packet::{CorruptTma, Cyc, Mtc, Pad, Tma, Tsc};
         let in_psb = self.wait == Wait::PsbEnd;
-        if !in_psb {
+        // Which PADs the reader leaves out depends on the seams, so none may show in an event.
+        if !in_psb && !matches!(packet, Pad) {
             self.offset = offset;
         }
         let result = if let Pad | Tsc(_) | Tma { .. } | CorruptTma | Mtc(_) | Cyc(_) = packet {

@@ -194,3 +194,15 @@ fn two_psbs_with_an_address_outweigh_a_lost_enable() {
     assert_eq!(history.reasons()[0], Reason::Trace(event::Error::Contradiction));
     assert_eq!(history.proven, [0x1000, 0x1002]);
 }
+
+#[test]
+fn an_event_that_damage_releases_keeps_its_offset_over_padding() {
+    let interrupt = from(0x1000, &[Fup(at(0x1001)), Vmcs(0x5000)]);
+    // How much follows decides whether the PADs are skipped at once or read one by one.
+    for rest in [0, 64] {
+        let trace = [&interrupt[..], &[0, 0, 0x02, 0x00], &vec![0; rest]].concat();
+        let mut events = event::Decoder::new(&trace[..], &event::Config::DEFAULT);
+        let vmcs = events.find(|event| event.kind == Kind::Vmcs(0x5000)).unwrap();
+        assert_eq!(vmcs.offset, BODY + 9);
+    }
+}
