@@ -3,6 +3,7 @@
 use bytes::BufMut;
 
 use super::{Attribute, EVENT_ID, TraceInfo, put_text, put_words};
+use crate::recording::is_kernel;
 
 /// The flag of a [`Record::Aux`] after whose bytes trace is missing.
 pub const TRUNCATED: u64 = 1;
@@ -141,7 +142,7 @@ impl Record<'_> {
             Self::Comm { exec, .. } => (3, bit(EXEC, exec)),
             Self::Exit => (4, 0),
             Self::Fork { .. } => (7, 0),
-            Self::Sample { ip, .. } => (kind::SAMPLE, if ip >> 63 == 1 { KERNEL } else { USER }),
+            Self::Sample { ip, .. } => (kind::SAMPLE, if is_kernel(ip) { KERNEL } else { USER }),
             Self::Mmap2 { build_id, .. } => (10, mode | bit(HAS_BUILD_ID, !build_id.is_empty())),
             Self::Aux { .. } => (11, 0),
             Self::TraceStart => (12, 0),

@@ -46,11 +46,6 @@ impl<'a> Cursor<'a> {
         self.current()
     }
 
-    /// Moves to before the first step.
-    pub fn seek_start(&mut self) {
-        self.load(0);
-    }
-
     /// Moves past the last step.
     pub fn seek_end(&mut self) {
         self.load(self.history.chunks.len() + 1);
