@@ -22,7 +22,7 @@ fn main() -> Result<()> {
     let file = fs::read(path)?;
     let mut capture = Loaded::read(&file).ok().context("not a capture")?.capture;
     let traced = capture.streams.first().context("no stream")?;
-    let config = traced.stream.config();
+    let config = traced.stream.settings.config();
     let held = traced.trace.iter().filter_map(|(_, bytes)| bytes.ok());
     let trace = held.collect::<Vec<_>>().concat();
     let psb = trace.windows(16).position(|bytes| bytes == [0x02, 0x82].repeat(8));
