@@ -5,6 +5,7 @@
 //! | [`recording`] | what was recorded, whatever its format: streams of trace, code and symbols |
 //! | [`input`] | files and flags to a recording, with one module for each format |
 //! | [`decode`] | a recording through the core's decoders |
+//! | [`work`] | how many threads decode, and the progress bar |
 //! | [`thread`] | one thread's history, kept in memory, with a cursor |
 //! | [`verify`] | a capture against its digests, iced-x86 and the binaries |
 //! | [`output`] | the formats `text`, `addr` and `json`, shared by the commands |
@@ -33,5 +34,6 @@ pub mod serve;
 pub mod style;
 pub mod thread;
 pub mod verify;
+pub mod work;
 
 pub use error::{Error, Result};

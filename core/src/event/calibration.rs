@@ -4,7 +4,7 @@
 const FRACTION: u32 = 8;
 
 /// The cycle count and a clock's value at one packet.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Mark<T> {
     cycles: u64,
     clock: T,
@@ -14,7 +14,7 @@ struct Mark<T> {
 ///
 /// A rate outlives a PSB only if it came from the period that ends there, so a decode that starts
 /// one PSB earlier has the same rate as a decode of everything.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Calibration {
     /// All cycles so far.
     pub cycles: u64,
@@ -40,6 +40,17 @@ impl Calibration {
 
     pub fn cycles_in(&self, ticks: u64) -> u64 {
         (ticks << FRACTION).checked_div(self.rate).unwrap_or(0)
+    }
+
+    /// Counts the cycles from here on, and gives the count so far. Only differences matter.
+    pub fn rebase(&mut self) -> u64 {
+        let cycles = core::mem::take(&mut self.cycles);
+        let marks = [
+            self.mtc.as_mut().map(|it| &mut it.cycles),
+            self.tsc.as_mut().map(|it| &mut it.cycles),
+        ];
+        marks.into_iter().flatten().for_each(|mark| *mark = mark.wrapping_sub(cycles));
+        cycles
     }
 
     pub const fn psb(&mut self) {

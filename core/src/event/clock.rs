@@ -36,7 +36,7 @@ enum Crystal {
 }
 
 /// Follows the timing packets. Its time never steps back, but at a reported discontinuity.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Clock {
     parameters: ClockParameters,
 
@@ -94,6 +94,23 @@ impl Clock {
     #[inline]
     pub fn ticks(&self) -> u64 {
         self.estimate.max(self.floor)
+    }
+
+    /// Forgets all that has no bearing on [`time`](Self::time), so that two clocks which began at
+    /// different places compare equal once they keep the same time.
+    pub fn normalize(&mut self) {
+        let cycles = self.calibration.rebase();
+        let is_used = matches!(self.crystal, Crystal::Mtc(_));
+        self.cycles_at_mtc = if is_used { self.cycles_at_mtc.wrapping_sub(cycles) } else { 0 };
+        if !self.has_tsc {
+            (self.origin, self.crystal_ticks, self.uncounted) = (0, 0, 0);
+            (self.estimate, self.floor) = (0, 0);
+        }
+    }
+
+    /// Takes from an `earlier` clock what is reported only once.
+    pub const fn assume(&mut self, earlier: &Self) {
+        self.reported_no_parameters = earlier.reported_no_parameters;
     }
 
     /// Takes the next packet of the trace, of any kind.

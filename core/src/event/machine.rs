@@ -54,7 +54,7 @@ impl From<Refusal> for Error {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Machine {
     pub queue: Queue,
     pub clock: Clock,

@@ -9,7 +9,7 @@ const MOST_PER_PACKET: usize = 9;
 const MOST_OUTSIDE_PSB: usize = 5;
 
 /// A ring of events: first those that are ready, then those held back for a later packet.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Queue {
     slots: [Event; CAPACITY],
     head: usize,
@@ -156,6 +156,13 @@ impl Queue {
         self.ready += 1;
         self.len += 1;
         self.at_mut(0)
+    }
+
+    /// Moves the events to the front, and blanks the other slots.
+    pub(super) fn normalize(&mut self) {
+        let mut queue = Self { ready: self.ready, len: self.len, ..Self::EMPTY };
+        (0..self.len).for_each(|index| *queue.at_mut(index) = *self.at(index));
+        *self = queue;
     }
 
     pub(super) const fn clear(&mut self) {

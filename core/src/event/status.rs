@@ -7,7 +7,7 @@ use crate::cpu::Mode;
 use crate::packet::Packet;
 
 /// The processor's situation, each part of which may be unknown.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Situation {
     pub mode: Option<Mode>,
     pub interrupts: Option<bool>,
@@ -35,7 +35,7 @@ impl Situation {
 
 /// What the last whole PSB+ rules out by saying nothing of it. Otherwise one false PIP or MODE.TSX
 /// would hold for the rest of a trace that has no true ones.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Omissions {
     /// No transaction is open.
     pub transaction: bool,

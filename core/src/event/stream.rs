@@ -10,7 +10,7 @@ use crate::packet::{Halt, Miss, Packet, Reader, SyncTo};
 /// How many packets one step reads while waiting for an event.
 const PACKETS_PER_STEP: usize = 16;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Stream {
     pub reader: Reader,
     pub machine: Machine,
@@ -70,6 +70,22 @@ impl Stream {
         self.reader.consume(bytes);
         (self.machine.last_ip, self.machine.tracing) =
             (last_ip, if on { Tracing::On } else { Tracing::Off });
+    }
+
+    /// Forgets what has no bearing on the events to come.
+    pub fn normalize(&mut self) {
+        self.reader.normalize();
+        self.machine.queue.normalize();
+        self.machine.clock.normalize();
+        if !self.reader.parser.in_block() {
+            self.machine.pebs_block = 0;
+        }
+    }
+
+    /// Takes from an `earlier` state what a PSB+ need not state again.
+    pub const fn assume(&mut self, earlier: &Self) {
+        self.machine.known = earlier.machine.known;
+        self.machine.clock.assume(&earlier.machine.clock);
     }
 
     /// One step towards a PSB, at which all starts afresh.

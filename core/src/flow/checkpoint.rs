@@ -8,12 +8,12 @@ use crate::event::Stream;
 
 /// A [`Decoder`]'s place in a PT trace and in the code. It holds nothing of the cache, so it stays
 /// good when that is emptied.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
-    walk: Walk,
-    stream: Stream,
-    returns: Returns,
-    gap: Gap,
+    pub(super) walk: Walk,
+    pub(super) stream: Stream,
+    pub(super) returns: Returns,
+    pub(super) gap: Gap,
 }
 
 impl<T, C> Decoder<'_, T, C> {

@@ -128,6 +128,6 @@ impl Walk {
             }
         }
         self.start(ip);
-        self.resume_ip == Some(ip)
+        self.resume_ip.take() == Some(ip)
     }
 }

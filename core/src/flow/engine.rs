@@ -28,7 +28,7 @@ pub(super) enum State {
 }
 
 /// Where the flow is. All of it starts afresh at a sync.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Walk {
     pub state: State,
     pub ip: u64,

@@ -21,6 +21,7 @@ mod decoder;
 mod detour;
 mod engine;
 mod gap;
+mod handover;
 mod item;
 mod pull;
 mod recover;
@@ -35,6 +36,7 @@ pub use checkpoint::Checkpoint;
 pub use config::{CodeSegment, Config, Recovery};
 pub use decoder::{ArenaTooSmall, Decoder, MIN_ARENA, Progress, arena_size};
 pub use gap::{Found, Gap, Reason};
+pub use handover::Handover;
 pub use item::{Block, Detail, Item, Sink};
 
 pub(crate) use rest::Rest;

@@ -8,7 +8,7 @@ const SIZE: usize = 64;
 
 /// A ring of the nodes that calls return to. Popped entries are erased, so the depth need not be
 /// counted.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Returns {
     top: usize,
     nodes: [NodeId; SIZE],
@@ -60,6 +60,18 @@ impl Returns {
     pub fn clear(&mut self) {
         while self.top() != NodeId::NONE {
             self.pop();
+        }
+    }
+
+    /// Puts a ring with no nodes into the one form of all that act as it does.
+    pub fn normalize(&mut self) {
+        let top = core::mem::take(&mut self.top) % SIZE;
+        self.nodes.rotate_left(top);
+        self.addresses.rotate_left(top);
+        self.modes.rotate_left(top);
+        self.mode = Mode::Bits64;
+        for index in (0..SIZE).filter(|index| self.nodes[*index] == NodeId::NONE) {
+            (self.addresses[index], self.modes[index]) = (0, Mode::Bits64);
         }
     }
 

@@ -14,7 +14,7 @@ pub(super) const LOOKAHEAD: usize = 18;
 /// Only [`fill`](Self::fill) calls the trace, and the decoders call that from their outermost
 /// frame, so that a walk of tables never comes on top of their own use of the stack. All else is
 /// handed the trace's current `segment`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Cursor {
     offset: u64,
     /// The offset of the current piece's first byte.
@@ -132,6 +132,12 @@ impl Cursor {
     /// The offset of the last stall.
     pub const fn stalled_at(&self) -> u64 {
         self.seam.end
+    }
+
+    /// Lets go of the bytes at hand, which are then fetched again.
+    pub const fn normalize(&mut self) {
+        let Self { offset: at, piece, wrapped, .. } = *self;
+        *self = Self { offset: at, piece, segment: at..at, seam: at..at, wrapped, ..Self::START };
     }
 
     /// Takes the next trace for the piece that follows. If that `joins` on, the bytes at hand stay.

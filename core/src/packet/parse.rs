@@ -60,7 +60,7 @@ impl From<Malformed> for Error {
 ///
 /// assert_eq!(Parser::new(Errata::empty()).parse(&[0x59, 7]), Ok((Packet::Mtc(7), 2)));
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parser {
     pub(super) errata: Errata,
     /// Whether a PEBS block is open, inside which some TNT headers mean BIP.

@@ -37,7 +37,7 @@ enum State {
 }
 
 /// Reads packets, and finds its way back to a PSB after an error.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reader {
     cursor: Cursor,
     pub parser: Parser,
@@ -261,6 +261,15 @@ impl Reader {
         self.backward = Backward::before(before, &mut self.cursor);
         self.state = State::SearchingBack;
         Poll::Pending
+    }
+
+    /// Forgets what has no bearing on the packets to come.
+    pub const fn normalize(&mut self) {
+        self.cursor.normalize();
+        (self.error, self.backward, self.chosen) = ((Error::NoSync, 0), Backward::NONE, None);
+        if !self.parser.in_block() {
+            self.parser = Parser::new(self.parser.errata);
+        }
     }
 
     /// Goes on into a following piece: in mid-packet if it joins on, and else at its first PSB.

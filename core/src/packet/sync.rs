@@ -83,7 +83,7 @@ pub(super) fn step(
 
 /// A search for the last PSB before an offset. It goes back a stride at a time and searches each
 /// stride forwards.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Backward {
     start: u64,
     end: u64,

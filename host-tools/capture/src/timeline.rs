@@ -307,6 +307,11 @@ impl<'a> Moment<'a> {
         self.running
     }
 
+    /// The process that runs, the one that it keeps to, and whether it has yet to be moved to a time.
+    pub const fn bearings(&self) -> (Option<u32>, Option<u32>, bool) {
+        (self.running, self.kept, self.time == u64::MAX)
+    }
+
     /// How many changes lie behind it. While this stays the same, so does the code.
     #[inline]
     pub const fn epoch(&self) -> usize {

@@ -3,6 +3,7 @@
 pub mod branches;
 pub mod calls;
 pub mod completions;
+pub mod coverage;
 pub mod crash;
 pub mod export;
 pub mod flow;
@@ -26,6 +27,7 @@ use clap::Parser;
 
 use crate::Result;
 use crate::output::Output;
+use crate::work::Progress;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,6 +37,7 @@ Examples:
   ptrail branches trace.pt --elf ./program    only the branches that were taken
   ptrail script perf.data --itrace=b          the lines that `perf script` prints
   ptrail stats trace.pt --elf ./program       how much ran, and what is missing
+  ptrail coverage trace.pt --elf ./program    how often each edge was taken
   ptrail packets trace.pt                     the packets, which need no code
   ptrail info serial.log                      what a capture or a console log holds
   ptrail verify crash.ptrail                  whether it replays as on the target
@@ -53,6 +56,7 @@ pub enum Command {
     Branches(branches::Branches),
     Script(script::Script),
     Stats(stats::Stats),
+    Coverage(coverage::Coverage),
     Packets(packets::Packets),
     Info(info::Info),
     Verify(verify::Verify),
@@ -74,6 +78,7 @@ impl Command {
             Self::Branches(command) => command.run(&mut out),
             Self::Script(command) => command.run(&mut out),
             Self::Stats(command) => command.run(&mut out),
+            Self::Coverage(command) => command.run(&mut out),
             Self::Packets(command) => command.run(&mut out),
             Self::Info(command) => command.run(&mut out),
             Self::Verify(command) => command.run(&mut out),
@@ -90,6 +95,9 @@ impl Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let result = Command::parse().run(Output::new(&mut io::stdout().lock(), &mut io::stderr()));
+    let (mut results, mut notes) = (io::stdout().lock(), io::stderr());
+    let mut out = Output::new(&mut results, &mut notes);
+    out.progress = Progress::on_terminal();
+    let result = Command::parse().run(out);
     result.map_or_else(|error| error.report(), |()| ExitCode::SUCCESS)
 }

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
 
-use ptrail::Budget;
-use ptrail::buffer::Trace;
 use ptrail::event::Event;
 use ptrail::flow::{Block, Config, Detail, Gap, Sink};
 use ptrail::view::Thread;
@@ -13,6 +11,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::Result;
+use crate::decode::parallel::{Consumer, Feed, Work};
 use crate::decode::{Decoding, Follower, Order, Origin};
 use crate::input::Input;
 use crate::output::{Append, Output, ReportFormat, describe};
@@ -44,9 +43,11 @@ impl Stats {
 /// Prints the counts of each stream and thread, and their sums.
 pub fn print(recording: &Recording, format: ReportFormat, out: &mut Output) -> Result {
     let mut decoding = Decoding::new(recording);
-    let mut tally = Tally::default();
-    decoding.follow(Order::natural(recording), &mut tally);
-    let report = tally.report(recording);
+    let mut all = Places::new();
+    decoding.share(Order::for_sums(recording), Tally::default, out, |part| {
+        part.iter().for_each(|(place, counts)| all.entry(*place).or_default().add(counts));
+    });
+    let report = Report::new(recording, &all);
     match format {
         ReportFormat::Text => out.buffer.display(report),
         ReportFormat::Json => {
@@ -58,6 +59,8 @@ pub fn print(recording: &Recording, format: ReportFormat, out: &mut Output) -> R
 }
 
 /// Counts for each thread in each stream.
+type Places = BTreeMap<(usize, Option<Thread>), Counts>;
+
 #[derive(Default)]
 struct Tally {
     /// Those of `place`, which are apart so that the decoder's inner loop has them at hand.
@@ -65,7 +68,7 @@ struct Tally {
     /// The times of its blocks, in a form that takes no branch.
     span: Span,
     place: (usize, Option<Thread>),
-    others: BTreeMap<(usize, Option<Thread>), Counts>,
+    others: Places,
 }
 
 impl Tally {
@@ -74,16 +77,34 @@ impl Tally {
         self.counts.cover(span);
         self.others.insert(self.place, std::mem::take(&mut self.counts));
     }
+}
 
-    fn report(mut self, recording: &Recording) -> Report {
+impl<'a> Consumer<'a> for Tally {
+    type Memory = ();
+    type Sum = Places;
+    const WORK: Work = Work::Counting;
+
+    fn configure(&self, config: &mut Config) {
+        Follower::configure(self, config);
+    }
+
+    fn consume(&mut self, feed: Feed<'_, '_, 'a>, _: &mut Output) {
+        feed.to(self);
+    }
+
+    fn sum(&mut self) -> Places {
         self.leave();
+        std::mem::take(&mut self.others)
+    }
+}
+
+impl Report {
+    fn new(recording: &Recording, all: &Places) -> Self {
         let (mut report, mut threads) = (Report::default(), BTreeMap::<_, Counts>::new());
         let mut places = FxHashMap::default();
         for (index, stream) in recording.streams.iter().enumerate() {
-            let mut trace = stream.trace();
-            let mut counts =
-                Counts { bytes: Budget::finish(|_| trace.size()), ..Counts::default() };
-            for ((_, thread), part) in self.others.range((index, None)..(index + 1, None)) {
+            let mut counts = Counts { bytes: stream.size(), ..Counts::default() };
+            for ((_, thread), part) in all.range((index, None)..(index + 1, None)) {
                 counts.add(part);
                 if !stream.switches.is_empty() && part.blocks + part.gaps > 0 {
                     threads.entry(*thread).or_default().add(part);

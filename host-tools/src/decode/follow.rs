@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
-use ptrail::Budget;
-use ptrail::event::Event;
-use ptrail::flow::{Block, Config, Detail, Gap, Item, Progress, Sink};
+use ptrail::flow::{Config, Sink};
 use ptrail::view::{Thread, Threads};
 
+use super::gate::Gate;
+use super::lane::Lane;
 use super::select::Selector;
 use super::{Decoder, Decoding, Watch, lowest_tsc, new_arena};
 use crate::recording::{Recording, Selection, Stream};
@@ -26,6 +27,11 @@ impl Order {
     /// By time if threads are picked out of CPUs, between which they move, and else by stream.
     pub fn natural(recording: &Recording) -> Self {
         if recording.selection.has_thread(None) { Self::ByStream } else { Self::ByTime }
+    }
+
+    /// For results that only add items up, to which the order matters only if some are counted off.
+    pub fn for_sums(recording: &Recording) -> Self {
+        if recording.selection.has_counts() { Self::natural(recording) } else { Self::ByStream }
     }
 }
 
@@ -96,28 +102,24 @@ impl<'a> Decoding<'a> {
         let mut spare = Vec::new();
         let mut lanes: Vec<Option<Box<Lane<'_, 'a>>>> = streams.iter().map(|_| None).collect();
         let mut selector = Selector::new(selection);
-        let is_plain = !merged && *selection == Selection::default();
+        recording.progress.begin(waiting.iter().map(|Reverse((_, it))| streams[*it].size()).sum());
         let mut last = None;
         while let Some(Reverse((_, index))) = waiting.pop() {
             let stream: &Stream = &streams[index];
             let lane = lanes[index].get_or_insert_with(|| {
                 let own = std::mem::take(&mut arenas[index]);
                 let arena = spare.pop_if(|arena: &mut &mut [_]| arena.len() >= own.len());
-                let mut config = self.config_for_threads(stream);
-                follower.configure(&mut config);
-                let decoder = self.decoder(arena.unwrap_or(own), stream, &config);
-                let threads = Threads::new(&stream.switches, recording.switch_address);
-                Box::new(Lane { decoder, threads, kept: None, held: None })
+                let configure = |config: &mut Config| follower.configure(config);
+                Box::new(self.lane(arena.unwrap_or(own), stream, configure))
             });
             let origin = Origin { stream, index, thread: stream.thread() };
-            let flow = if is_plain && stream.switches.is_empty() {
-                follower.enter(origin);
-                run_plainly(&mut lane.decoder, &mut Watch { sink: follower, outcome: &mut outcome })
+            let next = waiting.peek().filter(|_| merged);
+            let limit = next.map_or(u64::MAX, |Reverse((time, _))| *time);
+            let sink = Watch { sink: &mut *follower, outcome: &mut outcome };
+            let flow = if merged {
+                lane.run_until(sink, &mut selector, origin, &mut last, limit)
             } else {
-                let next = waiting.peek().filter(|_| merged);
-                let limit = next.map_or(u64::MAX, |Reverse((time, _))| *time);
-                let sink = Watch { sink: &mut *follower, outcome: &mut outcome };
-                lane.run(sink, &mut selector, origin, &mut last, limit)
+                lane.run(sink, &mut selector, origin)
             };
             match flow {
                 ControlFlow::Break(()) => break,
@@ -127,191 +129,29 @@ impl<'a> Decoding<'a> {
                 }
             }
         }
+        recording.progress.end();
         outcome.left_out |= selector.has_left_out_proof();
         self.outcome = outcome;
     }
 
-    fn config_for_threads(&self, stream: &Stream) -> Config {
+    pub(super) fn lane<'d>(
+        &'d self,
+        arena: &'d mut [MaybeUninit<u8>],
+        stream: &'a Stream,
+        configure: impl FnOnce(&mut Config),
+    ) -> Lane<'d, 'a> {
+        let Recording { switch_address, progress, .. } = self.recording;
         let mut config = stream.config;
-        if self.recording.switch_address.is_some() && !stream.switches.is_empty() {
+        if switch_address.is_some() && !stream.switches.is_empty() {
             (config.end_on_call, config.end_on_jump) = (true, true);
         }
-        config
-    }
-}
-
-/// Whether to go on, and the time at which the stream does unless it has ended.
-type Flow = ControlFlow<(), Option<u64>>;
-
-fn run_plainly<'a>(decoder: &mut Decoder<'_>, watch: &mut Watch<'_, impl Follower<'a>>) -> Flow {
-    while decoder.run(watch, &mut Budget::unlimited()) == Progress::Paused {
-        watch.sink.paused(decoder)?;
-    }
-    ControlFlow::Continue(None)
-}
-
-/// A stream that is being decoded.
-struct Lane<'d, 'a> {
-    decoder: Decoder<'d>,
-    threads: Threads<'a>,
-    /// The thread whose code the decoder was told to keep to.
-    kept: Option<Thread>,
-    /// The item that had to wait for other streams, and its time.
-    held: Option<(Item, u64)>,
-}
-
-impl<'a> Lane<'_, 'a> {
-    /// Delivers the items up to the time `limit`.
-    fn run(
-        &mut self,
-        sink: Watch<'_, impl Follower<'a>>,
-        selector: &mut Selector<'_>,
-        origin: Origin<'a>,
-        last: &mut Option<(usize, Option<Thread>)>,
-        limit: u64,
-    ) -> Flow {
-        let Self { decoder, threads, kept, held } = self;
-        let mut turn = Turn {
-            sink,
-            selector,
-            threads,
-            kept,
-            origin,
-            last,
-            limit,
+        configure(&mut config);
+        Lane {
+            decoder: self.decoder(arena, stream, &config),
+            threads: Threads::new(&stream.switches, *switch_address),
+            gate: Gate::open(progress.clone()),
+            kept: None,
             held: None,
-            passed: None,
-            is_own_pause: false,
-        };
-        let mut paused = held.take().is_some_and(|(item, _)| {
-            match &item {
-                Item::Block(block) => turn.block(block, decoder.detail()),
-                Item::Event(event) => turn.event(event),
-                Item::Gap(gap) => turn.gap(gap),
-            }
-            .is_break()
-        });
-        loop {
-            if *turn.kept != turn.threads.staying() {
-                *turn.kept = turn.threads.staying();
-                decoder.code_mut().keep_to(turn.kept.map(|thread| thread.pid));
-            }
-            paused &= !std::mem::take(&mut turn.is_own_pause);
-            if let Some((_, time)) = turn.held {
-                *held = turn.held;
-                return ControlFlow::Continue(Some(time));
-            }
-            if let Some(gap) = turn.passed.take() {
-                paused = turn.reconsider(&gap, decoder.time()).is_break();
-            }
-            if paused {
-                turn.sink.sink.paused(decoder)?;
-            }
-            if turn.selector.is_done() {
-                return ControlFlow::Break(());
-            }
-            paused = decoder.run(&mut turn, &mut Budget::unlimited()) == Progress::Paused;
-            if !paused {
-                return ControlFlow::Continue(None);
-            }
         }
-    }
-}
-
-/// One lane's turn to deliver.
-struct Turn<'t, 's, 'a, F> {
-    sink: Watch<'t, F>,
-    selector: &'t mut Selector<'s>,
-    threads: &'t mut Threads<'a>,
-    kept: &'t mut Option<Thread>,
-    /// Whether it broke only so that the decoder can be told.
-    is_own_pause: bool,
-    origin: Origin<'a>,
-    /// The stream and the thread that the follower was last told of.
-    last: &'t mut Option<(usize, Option<Thread>)>,
-    limit: u64,
-    held: Option<(Item, u64)>,
-    /// A gap that begins outside the selection. Only the decoder knows where it ends.
-    passed: Option<Gap>,
-}
-
-impl<'a, F: Follower<'a>> Turn<'_, '_, 'a, F> {
-    /// Breaks, and keeps `item` for later, if other streams have earlier ones.
-    #[inline]
-    fn wait(&mut self, time: Option<u64>, item: impl FnOnce() -> Item) -> ControlFlow<()> {
-        let Some(time) = time.filter(|time| *time > self.limit) else {
-            return ControlFlow::Continue(());
-        };
-        self.held = Some((item(), time));
-        ControlFlow::Break(())
-    }
-
-    /// Breaks if the decoder has to be told whose code to keep to.
-    #[inline]
-    fn keep_up(&mut self) -> ControlFlow<()> {
-        self.is_own_pause = *self.kept != self.threads.staying();
-        if self.is_own_pause { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    #[inline]
-    fn enter(&mut self, thread: Option<Thread>) {
-        let now = Some((self.origin.index, thread));
-        if *self.last != now {
-            *self.last = now;
-            self.sink.sink.enter(Origin { thread, ..self.origin });
-        }
-    }
-
-    /// Whether an event or a gap is wanted. If it is, the follower is ready for it.
-    fn admits(&mut self, thread: Option<Thread>, time: Option<u64>) -> bool {
-        let thread = thread.or(self.origin.thread);
-        let wanted = self.selector.has_moment(thread, time);
-        if wanted {
-            self.enter(thread);
-        }
-        wanted
-    }
-
-    /// Delivers a gap that was passed over if it reaches into the selection before its `end`.
-    fn reconsider(&mut self, gap: &Gap, end: Option<u64>) -> ControlFlow<()> {
-        let (selection, stream) = (self.selector.in_force(), self.origin.stream);
-        let Some(thread) = selection.and_then(|it| it.thread_during(gap, end, stream)) else {
-            return ControlFlow::Continue(());
-        };
-        self.enter(thread);
-        self.sink.gap(gap)
-    }
-}
-
-impl<'a, F: Follower<'a>> Sink for Turn<'_, '_, 'a, F> {
-    #[inline]
-    fn block(&mut self, block: &Block, mut detail: Detail<'_>) -> ControlFlow<()> {
-        self.wait(detail.time, || Item::Block(*block))?;
-        let thread = self.threads.block(block, detail.time).or(self.origin.thread);
-        if let Some(part) = self.selector.cut(thread, block, &mut detail) {
-            self.enter(thread);
-            self.sink.block(&part, detail)?;
-        }
-        if self.selector.is_done() { ControlFlow::Break(()) } else { self.keep_up() }
-    }
-
-    fn event(&mut self, event: &Event) -> ControlFlow<()> {
-        self.wait(event.time, || Item::Event(*event))?;
-        let thread = self.threads.event(event);
-        if self.admits(thread, event.time) {
-            self.sink.event(event)?;
-        }
-        self.keep_up()
-    }
-
-    fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {
-        self.wait(gap.time, || Item::Gap(*gap))?;
-        let thread = self.threads.gap(gap);
-        if self.admits(thread, gap.time) {
-            self.sink.gap(gap)?;
-            return self.keep_up();
-        }
-        self.passed = Some(*gap);
-        ControlFlow::Break(())
     }
 }

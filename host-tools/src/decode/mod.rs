@@ -1,6 +1,9 @@
 //! Runs the core's decoders over a recording, and finds the cause when nothing comes of it.
 
 mod follow;
+mod gate;
+mod lane;
+pub mod parallel;
 mod select;
 
 use std::mem::MaybeUninit;
@@ -28,13 +31,22 @@ pub struct Decoding<'a> {
     outcome: Outcome,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Outcome {
     proven: bool,
     /// Whether an instruction was proven and not selected.
     left_out: bool,
     first_missing_code: Option<u64>,
     first_gap: Option<Gap>,
+}
+
+impl Outcome {
+    fn add(&mut self, later: &Self) {
+        self.proven |= later.proven;
+        self.left_out |= later.left_out;
+        self.first_missing_code = self.first_missing_code.or(later.first_missing_code);
+        self.first_gap = self.first_gap.or(later.first_gap);
+    }
 }
 
 impl<'a> Decoding<'a> {
@@ -79,6 +91,12 @@ impl<'a> Decoding<'a> {
             .expect("`arena_size` gives no less than the minimum")
     }
 
+    /// An arena that suits each of the streams.
+    fn arena_for_all(&self) -> Box<[MaybeUninit<u8>]> {
+        let largest = self.recording.streams.iter().max_by_key(|stream| stream.held());
+        largest.map(new_arena).unwrap_or_default()
+    }
+
     /// The time to which `stream` reaches back, if it has any.
     pub fn reach(&self, stream: &Stream) -> Option<u64> {
         self.with_decoder(stream, &stream.config, |decoder| {
@@ -99,6 +117,23 @@ impl<'a> Decoding<'a> {
         let cause = first_missing_code.map(Error::NoCode).or(first_gap.map(Error::OnlyGaps));
         Err(cause.unwrap_or(Error::NothingRan))
     }
+}
+
+/// Takes all of the flow, and does nothing with it.
+struct Ignore;
+
+impl Sink for Ignore {
+    fn block(&mut self, _: &Block, _: Detail<'_>) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+
+    fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+}
+
+impl Follower<'_> for Ignore {
+    fn enter(&mut self, _: Origin<'_>) {}
 }
 
 struct UntilProof;
@@ -130,19 +165,9 @@ pub fn lowest_tsc(stream: &Stream) -> Option<u64> {
 
 /// The pages of a memory dump that the flow runs through.
 pub fn dumped_code(recording: &Recording) -> Vec<Mapping> {
-    struct ToTheEnd;
-    impl Sink for ToTheEnd {
-        fn block(&mut self, _: &Block, _: Detail<'_>) -> ControlFlow<()> {
-            ControlFlow::Continue(())
-        }
-
-        fn gap(&mut self, _: &Gap) -> ControlFlow<()> {
-            ControlFlow::Continue(())
-        }
-    }
     let Some(code) = &recording.image.dumped else { return Vec::new() };
     let mut decoding = Decoding::new(recording);
-    recording.streams.iter().for_each(|stream| decoding.run(stream, &mut ToTheEnd));
+    recording.streams.iter().for_each(|stream| decoding.run(stream, &mut Ignore));
     code.used()
 }
 

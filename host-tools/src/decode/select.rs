@@ -22,6 +22,11 @@ impl<'a> Selector<'a> {
         Self { selection, is_all, skip, count, left_out_proof: false }
     }
 
+    /// Whether everything is wanted.
+    pub const fn is_all(&self) -> bool {
+        self.is_all
+    }
+
     /// Whether nothing more is wanted.
     #[inline]
     pub const fn is_done(&self) -> bool {

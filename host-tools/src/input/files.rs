@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
@@ -10,8 +10,12 @@ use memmap2::Mmap;
 use crate::recording::{Binary, Bytes};
 use crate::{Error, Result};
 
-/// The most that is read from what cannot be mapped, and so has to be held in memory.
-const PIPE_LIMIT: u64 = 1 << 30;
+/// What cannot be mapped is held in memory up to this size, and beyond it in a temporary file.
+const HELD: u64 = 16 << 20;
+
+/// The most that is read from a pipe, and from a device, which may well be endless.
+const PIPE_GIB: u64 = 64;
+const DEVICE_GIB: u64 = 1;
 
 /// Reads each file once, so that even a pipe can be named by several flags.
 #[derive(Debug, Default)]
@@ -33,12 +37,26 @@ impl Files {
 }
 
 fn load(path: &Path) -> io::Result<Bytes> {
-    if path == "-" {
-        return drain(io::stdin().lock());
+    let file = if path == "-" { as_file(&io::stdin()) } else { Some(File::open(path)?) };
+    let Some(mut file) = file else { return drain(io::stdin().lock(), PIPE_GIB) };
+    // Pipes have no position, and they, devices and the files of /proc have no size to map.
+    let position = file.stream_position().ok();
+    let mapped = map(&file).zip(position.and_then(|position| usize::try_from(position).ok()));
+    match mapped {
+        Some((bytes, position)) => Ok(bytes.slice(position.min(bytes.len())..)),
+        None => drain(file, if position.is_some() { DEVICE_GIB } else { PIPE_GIB }),
     }
-    let file = File::open(path)?;
-    // Pipes, devices and the files of /proc have no size to map.
-    map(&file).map_or_else(|| drain(file), Ok)
+}
+
+/// What a standard stream is connected to.
+#[cfg(unix)]
+pub(crate) fn as_file(stream: &impl std::os::fd::AsFd) -> Option<File> {
+    stream.as_fd().try_clone_to_owned().ok().map(File::from)
+}
+
+#[cfg(not(unix))]
+pub(crate) fn as_file<T>(_: &T) -> Option<File> {
+    None
 }
 
 /// The content of a file that an input names, and not the user, unless reading it could wait or
@@ -53,10 +71,22 @@ fn map(file: &File) -> Option<Bytes> {
     unsafe { Mmap::map(file) }.ok().filter(|map| !map.is_empty()).map(Bytes::from_owner)
 }
 
-fn drain(reader: impl Read) -> io::Result<Bytes> {
-    let mut bytes = Vec::new();
-    if reader.take(PIPE_LIMIT + 1).read_to_end(&mut bytes)? as u64 > PIPE_LIMIT {
-        return Err(io::Error::other("more than 1 GiB from a pipe or device; save it as a file"));
+fn drain(mut reader: impl Read, most_gib: u64) -> io::Result<Bytes> {
+    let mut start = Vec::new();
+    if (reader.by_ref().take(HELD).read_to_end(&mut start)? as u64) < HELD {
+        return Ok(start.into());
     }
-    Ok(bytes.into())
+    let no_spool = |error| {
+        let folder = std::env::temp_dir();
+        io::Error::other(format!(
+            "cannot copy it to a temporary file in {}: {error}",
+            folder.display()
+        ))
+    };
+    let (mut spool, limit) = (tempfile::tempfile().map_err(no_spool)?, most_gib << 30);
+    if io::copy(&mut start.chain(reader).take(limit + 1), &mut spool).map_err(no_spool)? > limit {
+        let cause = format!("more than {most_gib} GiB from a pipe or device; save it as a file");
+        return Err(io::Error::other(cause));
+    }
+    map(&spool).ok_or_else(|| io::Error::other("its temporary copy cannot be mapped"))
 }

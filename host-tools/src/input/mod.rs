@@ -22,12 +22,14 @@ use std::path::{Path, PathBuf};
 
 pub use code::{CodeFlags, ElfFile};
 pub use files::Files;
+pub(crate) use files::as_file;
 pub use perf::PerfFlags;
 pub use selection::{SelectionFlags, TimeSpan};
 pub use setup::{SetupFlags, address_filters};
 
 use crate::output::Output;
 use crate::recording::Recording;
+use crate::work::Jobs;
 use crate::{Error, Result};
 
 /// The arguments that every command which reads a trace takes.
@@ -51,12 +53,15 @@ pub struct Input {
     /// What overrides the input's account of how it was traced.
     #[command(flatten)]
     pub setup: SetupFlags,
+    /// How many threads decode.
+    #[command(flatten)]
+    pub jobs: Jobs,
 }
 
 impl Input {
     /// Reads the input, applies the flags, and notes what the user should know of it.
     pub fn open(&self, out: &mut Output) -> Result<Recording> {
-        let recording = self.open_quietly()?;
+        let recording = Recording { progress: out.progress.clone(), ..self.open_quietly()? };
         recording.notes.iter().for_each(|note| out.note(format_args!("{note}")));
         Ok(recording)
     }
@@ -86,6 +91,7 @@ impl Input {
         self.selection.apply(&mut recording)?;
         recording.streams.iter_mut().try_for_each(|stream| self.setup.apply(stream))?;
         self.code.apply(&mut recording, &mut files)?;
+        recording.jobs = self.jobs;
         modules::note_missing(&mut recording);
         Ok(recording)
     }

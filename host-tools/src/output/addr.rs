@@ -1,20 +1,20 @@
 //! The `addr` format: proven addresses and nothing else.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ptrail::event::Event;
 use ptrail::flow::{Block, Detail, Gap};
 use ptrail::view::{Branch, Thread};
 
-use super::{Append, Output, Printer};
+use super::{Append, Memory, Output, Printer};
 use crate::recording::Source;
 
 /// Prints addresses. All else that must be said goes to the notes.
 #[derive(Debug, Default)]
 pub struct Addr {
     /// The thread that runs, and the one last named.
-    thread: Option<Rc<str>>,
-    named: Option<Rc<str>>,
+    thread: Option<Arc<str>>,
+    named: Option<Arc<str>>,
 }
 
 impl Addr {
@@ -33,8 +33,16 @@ impl Printer for Addr {
         }
     }
 
-    fn thread(&mut self, _: Option<Thread>, title: Rc<str>) {
+    fn thread(&mut self, _: Option<Thread>, title: Arc<str>) {
         self.thread = Some(title);
+    }
+
+    fn memory(&self) -> Memory {
+        Memory { unnamed: self.thread.clone(), named: self.named.clone(), ..Memory::default() }
+    }
+
+    fn recall(&mut self, memory: &Memory) {
+        (self.thread, self.named) = (memory.unnamed.clone(), memory.named.clone());
     }
 
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {

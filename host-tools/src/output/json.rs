@@ -2,7 +2,7 @@
 //!
 //! Addresses and bit patterns are `"0x…"` strings, because many readers round numbers to 53 bits.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ptrail::event::Event;
 use ptrail::flow::{Block, Detail, Gap};
@@ -11,7 +11,7 @@ use ptrail::view::{Branch, Thread};
 use super::describe::Value::{Absent, Address, Count, Flag, Hex, Text};
 use super::describe::{self, Field};
 use super::listing::{Rendered, RenderedBlocks};
-use super::{Append, Listing, Output, PacketPrinter, Printer};
+use super::{Append, Listing, Memory, Output, PacketPrinter, Printer};
 use crate::recording::{Names, Source};
 
 /// Prints an object for each instruction, branch, packet, event and gap.
@@ -86,12 +86,20 @@ impl Printer for Json<'_> {
         self.source = (source, None);
     }
 
-    fn thread(&mut self, thread: Option<Thread>, _: Rc<str>) {
+    fn thread(&mut self, thread: Option<Thread>, _: Arc<str>) {
         self.source.1 = thread;
     }
 
     fn enter(&mut self, pid: Option<u32>, detail: &Detail<'_>) {
         self.listing.enter(pid, detail);
+    }
+
+    fn memory(&self) -> Memory {
+        Memory { source: self.source.0, thread: self.source.1, ..Memory::default() }
+    }
+
+    fn recall(&mut self, memory: &Memory) {
+        self.source = (memory.source, memory.thread);
     }
 
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {

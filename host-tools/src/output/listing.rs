@@ -22,7 +22,7 @@ pub struct Listing<'a> {
     recording: &'a Recording,
     sections: &'a [Section<'a>],
     pid: Option<u32>,
-    space: AddressSpace,
+    pub(super) space: AddressSpace,
     code: Code<'a>,
     /// The times for which `code` is right.
     valid: Range<u64>,

@@ -12,8 +12,9 @@ mod source;
 mod text;
 mod writer;
 
-use std::rc::Rc;
+use std::sync::Arc;
 
+use ptrail::cpu::{AddressSpace, Mode};
 use ptrail::event::Event;
 use ptrail::flow::{Block, Detail, Gap};
 use ptrail::view::{Branch, Thread};
@@ -24,7 +25,7 @@ pub use json::Json;
 pub use listing::Listing;
 pub(crate) use listing::Rendered;
 pub use text::Text;
-pub use writer::{Append, Output};
+pub use writer::{Append, Outlet, Output};
 
 use crate::recording::{Recording, Source};
 use describe::Field;
@@ -49,19 +50,39 @@ pub enum ReportFormat {
     Json,
 }
 
+/// All that a [`Printer`] keeps of one item and that shows in a later one. Each uses a part.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Memory {
+    source: Option<Source>,
+    thread: Option<Thread>,
+    /// The title of the thread that runs, until it has a line to show.
+    pub unnamed: Option<Arc<str>>,
+    /// The title last shown.
+    named: Option<Arc<str>>,
+    /// The mode last shown, and the address space of the last block.
+    mode: Option<Mode>,
+    space: AddressSpace,
+}
+
 /// Shows the flow in one format.
 pub trait Printer {
     /// What follows is from the stream of `source`, which may be `one_of_several`.
     fn stream(&mut self, out: &mut Output, source: Option<Source>, one_of_several: bool);
 
     /// What follows in a CPU's stream is from `thread`, which people know by this `title`.
-    fn thread(&mut self, thread: Option<Thread>, title: Rc<str>);
+    fn thread(&mut self, thread: Option<Thread>, title: Arc<str>);
 
     /// What follows is from this block of the process `pid`, for code and symbols that depend on it.
     fn enter(&mut self, _pid: Option<u32>, _detail: &Detail<'_>) {}
 
     /// The same for an event at the TSC `time`, in the address space of the last block.
     fn enter_event(&mut self, _pid: Option<u32>, _time: Option<u64>) {}
+
+    /// What it remembers.
+    fn memory(&self) -> Memory;
+
+    /// Goes on as the printer that remembered this would.
+    fn recall(&mut self, memory: &Memory);
 
     /// Shows each instruction of a block.
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>);

@@ -1,6 +1,6 @@
 //! The `text` format, for people.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ptrail::cpu::Mode;
 use ptrail::event::{Event, Kind};
@@ -10,7 +10,7 @@ use ptrail::view::{Branch, Thread};
 use super::describe::{self, Field, Value};
 use super::listing::{Rendered, RenderedBlocks};
 use super::writer::hex_digits;
-use super::{Append, Listing, Output, PacketPrinter, Printer};
+use super::{Append, Listing, Memory, Output, PacketPrinter, Printer};
 use crate::recording::{Names, Source};
 
 /// The least widths of the columns.
@@ -26,7 +26,7 @@ pub struct Text<'a> {
     /// The mode that the reader takes the code to be in.
     mode: Mode,
     /// The thread that is named before the next line. One that has no lines is not.
-    thread: Option<Rc<str>>,
+    thread: Option<Arc<str>>,
     instructions: RenderedBlocks,
     branches: Rendered<(u64, Option<u64>, u8, u32)>,
     events: Rendered<(u64, u32)>,
@@ -136,7 +136,7 @@ impl Printer for Text<'_> {
         }
     }
 
-    fn thread(&mut self, _: Option<Thread>, title: Rc<str>) {
+    fn thread(&mut self, _: Option<Thread>, title: Arc<str>) {
         self.thread = Some(title);
     }
 
@@ -146,6 +146,16 @@ impl Printer for Text<'_> {
 
     fn enter_event(&mut self, pid: Option<u32>, time: Option<u64>) {
         self.listing.turn_in_place(pid, time);
+    }
+
+    fn memory(&self) -> Memory {
+        let (mode, space) = (Some(self.mode), self.listing.space);
+        Memory { unnamed: self.thread.clone(), mode, space, ..Memory::default() }
+    }
+
+    fn recall(&mut self, memory: &Memory) {
+        (self.thread, self.mode) = (memory.unnamed.clone(), memory.mode.unwrap_or(Mode::Bits64));
+        self.listing.space = memory.space;
     }
 
     fn instructions(&mut self, out: &mut Output, block: &Block, detail: Detail<'_>) {

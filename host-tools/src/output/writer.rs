@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 
 use ptrail::view::{Report, Subject};
 
+use crate::work::Progress;
 use crate::{Error, Result};
 
 /// How much is gathered for one write: what a pipe holds.
@@ -18,21 +19,65 @@ const CHUNK: usize = 64 << 10;
 pub struct Output<'a> {
     /// The results that are not yet written.
     pub buffer: Vec<u8>,
-    results: &'a mut dyn Write,
-    notes: &'a mut dyn Write,
+    /// The bar that shares the screen with it.
+    pub progress: Progress,
+    outlet: Box<dyn Outlet + 'a>,
+    chunk: usize,
+    written: u64,
     failure: Option<io::Error>,
+}
+
+/// Takes an [`Output`]'s results and notes, in order.
+pub trait Outlet {
+    /// Takes the bytes in `buffer`, or the buffer itself in exchange for another.
+    fn results(&mut self, buffer: &mut Vec<u8>) -> io::Result<()>;
+
+    /// Takes the text of a note.
+    fn note(&mut self, text: String) -> io::Result<()>;
+}
+
+/// What stands for standard output and standard error.
+struct Streams<R, N>(R, N);
+
+impl<R: Write, N: Write> Outlet for Streams<R, N> {
+    fn results(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
+        self.0.write_all(buffer)?;
+        self.0.flush()
+    }
+
+    fn note(&mut self, text: String) -> io::Result<()> {
+        // The results are still wanted when the notes cannot be delivered.
+        let _ = self.1.write_all(format!("ptrail: {text}\n").as_bytes());
+        Ok(())
+    }
 }
 
 impl<'a> Output<'a> {
     /// Output to what stands for standard output and standard error.
     pub fn new(results: &'a mut dyn Write, notes: &'a mut dyn Write) -> Self {
-        Self { buffer: Vec::with_capacity(2 * CHUNK), results, notes, failure: None }
+        Self::through(Streams(results, notes), Vec::with_capacity(2 * CHUNK), CHUNK)
+    }
+
+    /// Output that is thrown away.
+    pub fn nowhere() -> Self {
+        Self::through(Streams(io::sink(), io::sink()), Vec::new(), 0)
+    }
+
+    /// Output to `outlet`, whenever `buffer` has gathered `chunk` bytes.
+    pub fn through(outlet: impl Outlet + 'a, buffer: Vec<u8>, chunk: usize) -> Self {
+        let (outlet, progress) = (Box::new(outlet), Progress::default());
+        Self { buffer, progress, outlet, chunk, written: 0, failure: None }
+    }
+
+    /// How many bytes of results it has been given.
+    pub fn written(&self) -> u64 {
+        self.written + self.buffer.len() as u64
     }
 
     /// Writes the buffer out if it is full, and breaks if there is no use in going on.
     #[inline]
     pub fn spill(&mut self) -> ControlFlow<()> {
-        if self.buffer.len() >= CHUNK {
+        if self.buffer.len() >= self.chunk {
             self.deliver();
         }
         if self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -51,21 +96,31 @@ impl<'a> Output<'a> {
     pub fn note(&mut self, note: fmt::Arguments<'_>) {
         self.deliver();
         if self.failure.is_none() {
-            // The results are still wanted when the notes cannot be delivered.
-            let _ = self.notes.write_all(format!("ptrail: {note}\n").as_bytes());
+            self.failure = self.progress.around(|| self.outlet.note(note.to_string())).err();
         }
     }
 
     /// Writes what is left, and gives the first failure.
     pub fn finish(mut self) -> Result {
+        self.progress.end();
         self.deliver();
         self.failure.map_or(Ok(()), |error| Err(Error::Output(error)))
     }
 
-    fn deliver(&mut self) {
-        if self.failure.is_none() {
-            let written = self.results.write_all(&self.buffer);
-            self.failure = written.and_then(|()| self.results.flush()).err();
+    /// Writes the results so far, and then those that were gathered in another `buffer`.
+    pub fn pass_on(&mut self, buffer: &mut Vec<u8>) {
+        self.deliver();
+        std::mem::swap(&mut self.buffer, buffer);
+        self.deliver();
+        std::mem::swap(&mut self.buffer, buffer);
+    }
+
+    /// Writes the results so far.
+    pub fn deliver(&mut self) {
+        if self.failure.is_none() && !self.buffer.is_empty() {
+            self.written += self.buffer.len() as u64;
+            self.progress.give_way();
+            self.failure = self.outlet.results(&mut self.buffer).err();
         }
         self.buffer.clear();
     }

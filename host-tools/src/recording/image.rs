@@ -124,6 +124,11 @@ impl<'a> Code<'a> {
             .for_each(|code| code.keep_to(pid));
     }
 
+    /// The [`epoch`](Self::epoch), and all else that moving through time has changed.
+    pub fn stage(&self) -> (usize, impl PartialEq + use<'a>) {
+        (self.epoch(), [self.captured, self.mapped].map(|code| Some(code?.bearings())))
+    }
+
     /// A number that stays the same for as long as the code does.
     #[inline]
     pub fn epoch(&self) -> usize {

@@ -22,6 +22,7 @@ use std::collections::HashMap;
 use ptrail::cpu::WallClock;
 
 use crate::input::capture::Found;
+use crate::work::{Jobs, Progress};
 
 /// Traces, with the code that ran and its names.
 #[derive(Debug, Default)]
@@ -46,6 +47,10 @@ pub struct Recording {
     pub switch_address: Option<u64>,
     /// The part of the flow that is wanted.
     pub selection: Selection,
+    /// On how many threads it is decoded.
+    pub jobs: Jobs,
+    /// Where a decode shows how far it has come.
+    pub progress: Progress,
     /// Why it was made, if the input says.
     pub reason: Option<Reason>,
     /// What its user should know before trusting it.

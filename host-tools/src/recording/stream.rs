@@ -99,6 +99,12 @@ impl Stream {
         ring.expect("the position is within the bytes").with_ending(self.ending)
     }
 
+    /// The offset just past the newest byte.
+    pub fn size(&self) -> u64 {
+        let of_ring = || ptrail::Budget::finish(|_| self.ring().size());
+        self.pieces.as_ref().map_or_else(of_ring, |pieces| pieces.end())
+    }
+
     /// How many bytes of trace there are at most.
     pub fn held(&self) -> usize {
         self.pieces.as_ref().map_or(self.bytes.len(), |pieces| pieces.held())

@@ -69,9 +69,14 @@ impl Selection {
             || stream.threads().any(|it| self.has_thread(Some(it)))
     }
 
+    /// Whether it counts instructions off.
+    pub const fn has_counts(&self) -> bool {
+        self.skip > 0 || self.count.is_some()
+    }
+
     /// Refuses to count instructions off, for a `command` that cannot.
     pub fn refuse_counts(&self, command: &str) -> Result {
-        if self.skip > 0 || self.count.is_some() {
+        if self.has_counts() {
             return Err(Error::Usage(format!("--skip and --count do not apply to {command}")));
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod bts;
 mod capture;
 mod corpus;
+mod coverage;
 mod crash;
 mod dump;
 mod elf;
@@ -11,6 +12,7 @@ mod flags;
 mod formats;
 mod gaps;
 mod manual;
+mod parallel;
 mod perf_input;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;

@@ -10,7 +10,7 @@ use crate::buffer::{Fault, Format, Stall, Trace};
 const PADDING_PER_STEP: usize = 16;
 
 /// A position among records. All zeros is the start of a trace.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Reader {
     /// The offset of the next record.
     offset: u64,
@@ -61,6 +61,11 @@ impl Reader {
     pub const fn jump(&mut self, offset: u64, layout: Layout) {
         self.offset = layout.whole(offset.saturating_add(layout.record_size() as u64 - 1));
         (self.held, self.in_segment) = (0, false);
+    }
+
+    /// Lets go of the bytes at hand, which are then fetched again.
+    pub const fn normalize(&mut self) {
+        *self = Self { offset: self.offset, base: self.base, ..Self::START };
     }
 
     /// Goes on into a piece that follows one of `size` bytes: in mid-record if it `joins` on.

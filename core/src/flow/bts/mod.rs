@@ -62,7 +62,7 @@ enum Trust {
 }
 
 /// The engine's place among the records. All zeros is the start of a trace.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Place {
     reader: Reader,
     stage: Stage,
@@ -104,6 +104,15 @@ impl Place {
         match self.stage {
             Stage::Open | Stage::Read | Stage::Infer | Stage::End => self.reader.offset(),
             _ => self.offset,
+        }
+    }
+
+    /// Forgets what has no bearing on the items to come.
+    pub fn normalize(&mut self) {
+        self.reader.normalize();
+        self.chosen = 0;
+        if self.stage != Stage::Scout {
+            self.scouted = 0;
         }
     }
 

@@ -195,6 +195,7 @@ impl Engine {
             self.walk.state = State::Off;
             return Step::Nothing;
         }
+        self.walk.resume_ip = None;
         self.tell_unless(Trust::Silent, Kind::Enabled { resumed }, Some(to), Place::Here)
     }
 

@@ -11,7 +11,7 @@ use memo::{Memo, WINDOW};
 use crate::Budget;
 use crate::buffer::Trace;
 use crate::event::{Event, Kind};
-use crate::flow::{Block, Decoder, Detail, Gap, Progress, Rest, Sink};
+use crate::flow::{Block, Decoder, Detail, Gap, Handover, Progress, Rest, Sink};
 use crate::image::Code;
 use crate::packet::{self, FlowPackets};
 
@@ -60,6 +60,9 @@ struct Tally<'a, K> {
     gaps: u64,
     /// Whether to pause when tracing comes on.
     until_on: bool,
+    /// The offset from which on a PSB+ ends the run, and that of the one that has.
+    until_sync: u64,
+    reached: Option<u64>,
 }
 
 impl<'a, T: Trace, C: Code, K: Counters> Coverage<'a, T, C, K> {
@@ -69,7 +72,17 @@ impl<'a, T: Trace, C: Code, K: Counters> Coverage<'a, T, C, K> {
     /// changes the speed and never the result: it may be empty, and a million words suit a large
     /// program.
     pub fn new(decoder: Decoder<'a, T, C>, counters: K, memo: &'a mut [u32]) -> Self {
-        Self { decoder, tally: Tally { counters, memo: Memo::new(memo), gaps: 0, until_on: false } }
+        Self {
+            decoder,
+            tally: Tally {
+                counters,
+                memo: Memo::new(memo),
+                gaps: 0,
+                until_on: false,
+                until_sync: u64::MAX,
+                reached: None,
+            },
+        }
     }
 
     /// Counts until the trace or the piece ends, or the budget is spent. The counters are complete
@@ -83,12 +96,32 @@ impl<'a, T: Trace, C: Code, K: Counters> Coverage<'a, T, C, K> {
                 Some(rest) => self.go_on_from(rest, budget),
                 None => self.decode(1, budget),
             };
+            let progress = self.tally.reached.map_or(progress, |_| Progress::Paused);
             if progress != Progress::OutOfBudget {
                 self.tally.memo.pay_out(&mut self.tally.counters);
                 return progress;
             }
         }
         Progress::OutOfBudget
+    }
+
+    /// Counts up to the first PSB+ at `offset` or later, and gives its offset. It gives `None` at
+    /// the end of the trace. There the decoder has a [`handover`](Decoder::handover).
+    pub fn run_to_sync(&mut self, offset: u64) -> Option<u64> {
+        self.tally.until_sync = offset;
+        self.run(&mut Budget::unlimited());
+        self.tally.until_sync = u64::MAX;
+        self.tally.reached.take()
+    }
+
+    /// As [`Decoder::take_over`]. The memo is kept.
+    pub fn take_over(&mut self, handover: &Handover, code: C) {
+        self.decoder.take_over(handover, code);
+    }
+
+    /// The decoder.
+    pub const fn decoder(&self) -> &Decoder<'a, T, C> {
+        &self.decoder
     }
 
     /// Leaps over the windows that the memo has, and records the next.
@@ -213,6 +246,14 @@ impl<K: Counters> Tally<'_, K> {
         self.counters.add(slot, 1);
         Some(slot)
     }
+
+    fn end_at(&mut self, event: &Event) -> ControlFlow<()> {
+        if event.offset < self.until_sync || !matches!(event.kind, Kind::Sync { .. }) {
+            return ControlFlow::Continue(());
+        }
+        self.reached = Some(event.offset);
+        ControlFlow::Break(())
+    }
 }
 
 impl<K: Counters> Sink for Tally<'_, K> {
@@ -229,6 +270,7 @@ impl<K: Counters> Sink for Tally<'_, K> {
         if !matches!(event.kind, Kind::Enabled { .. } | Kind::Disabled) {
             self.memo.abandon();
         }
+        self.end_at(event)?;
         let is_on =
             matches!(event.kind, Kind::Enabled { .. } | Kind::Sync { .. }) && event.ip.is_some();
         if is_on && self.until_on { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -249,6 +291,10 @@ impl<K: Counters> Sink for Plain<'_, '_, K> {
     fn block(&mut self, block: &Block, _: Detail<'_>) -> ControlFlow<()> {
         self.0.count(block);
         ControlFlow::Continue(())
+    }
+
+    fn event(&mut self, event: &Event) -> ControlFlow<()> {
+        self.0.end_at(event)
     }
 
     fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {

@@ -73,6 +73,17 @@ pub struct Threads<'a> {
     in_program: bool,
 }
 
+/// Equal splitters have the very same list of switches, and give the same answers from here on.
+impl PartialEq for Threads<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        let state = |it: &Self| {
+            let Self { switches, made, thread, due, switch_address, watch, in_program } = *it;
+            (switches.as_ptr_range(), made, thread, due, switch_address, watch, in_program)
+        };
+        state(self) == state(other)
+    }
+}
+
 impl<'a> Threads<'a> {
     /// Splits by `switches`, and at `switch_address` (that of Linux's `__switch_to`) if it is known.
     pub fn new(switches: &'a [Switch], switch_address: Option<u64>) -> Self {
@@ -139,6 +150,13 @@ impl<'a> Threads<'a> {
     #[inline]
     pub fn staying(&self) -> Option<Thread> {
         self.thread.filter(|_| self.in_program)
+    }
+
+    /// Passes over the flow up to `time`, and guesses that each switch in it was made on time.
+    pub fn skip_to(&mut self, time: u64) {
+        if time >= self.due {
+            self.seek(time);
+        }
     }
 
     fn seek(&mut self, time: u64) {
