@@ -16,6 +16,10 @@ use crate::timing::{Tally, best, best_with};
 
 pub type Plain<'a> = Decoder<'a, &'a [u8], Sections<'a>>;
 
+fn blocks(decoder: &mut Plain<'_>) -> Tally {
+    pushed_blocks::<false>(decoder)
+}
+
 /// Times a new decoder in an arena of `size` bytes.
 pub fn cold(
     input: &Input,
@@ -44,12 +48,12 @@ fn cold_with(
 pub fn timeless(input: &Input, memory: &mut Memory) -> Option<Duration> {
     let mut config = input.config;
     config.events.clock = ClockParameters::default();
-    Some(cold_with(&config, input, memory, ARENA, |decoder| pushed_blocks::<false>(decoder)))
+    Some(cold_with(&config, input, memory, ARENA, blocks))
 }
 
 /// Told nothing about the trace.
 pub fn unconfigured(input: &Input, memory: &mut Memory) -> Duration {
-    cold_with(&Config::DEFAULT, input, memory, ARENA, |decoder| pushed_blocks::<false>(decoder))
+    cold_with(&Config::DEFAULT, input, memory, ARENA, blocks)
 }
 
 pub fn warm(input: &Input, memory: &mut Memory) -> Duration {
