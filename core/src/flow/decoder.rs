@@ -229,6 +229,10 @@ impl<'a, T: Trace, C: Code> Decoder<'a, T, C> {
 
     /// Forgets all cached code.
     pub fn flush(&mut self) {
+        // A block that waits behind a gap has its instructions in the cache, which must stay.
+        if self.trace.format() != Format::Pt && self.engine.bts.holds_a_block() {
+            return self.invalidate(0..=u64::MAX);
+        }
         self.engine.flush();
     }
 

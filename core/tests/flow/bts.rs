@@ -16,19 +16,25 @@ const USER: &[u8] = b"\x90\x74\x00\x74\xfb\xff\xd0\x0f\x05\xeb\xf5\xc3";
 const HANDLER: &[u8] = b"\x90\x48\xcf";
 
 /// The history in short. A block is its first and last address, `!` if it ends with a taken branch,
-/// and `?` if it is inferred.
+/// and `?` if it is inferred. A flush before each item must not change it, even right after a gap.
 fn history_with(config: &Config, records: &[(u64, u64)]) -> String {
     let words = records.iter().flat_map(|&(from, to)| [from, to, 0]);
     let bytes: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
     let code = [Section::new(0x1000, USER), Section::new(KERNEL, HANDLER)];
     let (mut arena, trace) =
         ([MaybeUninit::uninit(); 16 << 10], Bts::new(&bytes[..], Layout::Bits64));
-    let decoder = Decoder::init(&mut arena, config, trace, Sections::new(&code)).unwrap();
+    let mut decoder = Decoder::init(&mut arena, config, trace, Sections::new(&code)).unwrap();
+    let items: Vec<_> = decoder.by_ref().collect();
+    decoder.rewind();
+    for item in &items {
+        decoder.flush();
+        assert_eq!(decoder.next().as_ref(), Some(item), "a flush changes the history");
+    }
     let name = |address: u64| match address.checked_sub(KERNEL) {
         Some(offset) => format!("K{offset}"),
         None => format!("{address:x}"),
     };
-    let words = decoder.filter_map(|item| match item {
+    let words = items.into_iter().filter_map(|item| match item {
         Item::Block(block) => {
             let marks = "!".repeat(block.taken.into()) + &"?".repeat(block.inferred.into());
             Some(format!("{}-{}{marks}", name(block.ip), name(block.last_ip)))

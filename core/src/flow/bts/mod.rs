@@ -116,6 +116,11 @@ impl Place {
         }
     }
 
+    /// Whether a block has been made and is yet to be delivered.
+    pub const fn holds_a_block(&self) -> bool {
+        matches!(self.waiting, Step::Block)
+    }
+
     /// Drops the record in hand.
     const fn forget(&mut self, stage: Stage) {
         (self.stage, self.trust, self.waiting) = (stage, Trust::Full, Step::Nothing);
