@@ -233,7 +233,11 @@ impl Reader {
                 let after_chosen = self.chosen.map_or(0, |chosen| chosen + 1);
                 self.search(trace, self.offset().max(after_chosen), u64::MAX)
             }
-            SyncTo::Offset(offset) => self.search(trace, offset, offset.saturating_add(1)),
+            SyncTo::Offset(offset) => {
+                // The position stays within the piece, since the next one begins there.
+                let end = self.cursor.absolute(ready!(trace.size()));
+                self.search(trace, offset.min(end), offset.saturating_add(1))
+            }
             SyncTo::Previous => self.search_back(trace),
         });
         self.lose_step();

@@ -206,3 +206,16 @@ fn an_event_that_damage_releases_keeps_its_offset_over_padding() {
         assert_eq!(vmcs.offset, BODY + 9);
     }
 }
+
+#[test]
+fn a_sync_past_the_end_does_not_move_the_next_piece() {
+    let (trace, code) = (from(0x1000, &[OFF]), [Section::new(0x1000, &[RET])]);
+    let (mut arena, code) = (Box::new_uninit_slice(MIN_ARENA), Sections::new(&code));
+    let mut decoder = Decoder::init(&mut arena, &Config::DEFAULT, &trace[..], code).unwrap();
+    let to = packet::SyncTo::Offset(u64::MAX - 4);
+    assert_eq!(ptrail::Budget::finish(|budget| decoder.sync(to, budget)), None);
+    assert_eq!(decoder.offset(), trace.len() as u64);
+    decoder.append(&trace[..]);
+    assert_eq!(History::of(&mut decoder).proven, [0x1000]);
+    assert_eq!(decoder.offset(), 2 * trace.len() as u64);
+}
