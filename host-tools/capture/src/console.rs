@@ -67,12 +67,11 @@ pub struct Log {
 impl Log {
     /// Finds the captures among whatever else `log` holds.
     pub fn scan(log: &[u8]) -> Self {
-        let (text, ..) = encoding_rs::UTF_8.decode(log);
         let mut runs: Vec<Dump> = Vec::new();
         let (mut open, mut latest) = (HashMap::new(), None);
         let mut stray_lines = Vec::new();
-        for (line, text) in (1..).zip(text.lines()) {
-            let text = anstream::adapter::strip_str(text).to_string();
+        for (line, text) in (1..).zip(crate::text::lines(log)) {
+            let text = anstream::adapter::strip_str(&text).to_string();
             for (start, _) in text.match_indices(CONSOLE_TAG) {
                 let Some((id, place, part)) = parse(&text.as_bytes()[start..]) else {
                     latest

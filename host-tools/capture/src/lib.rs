@@ -31,6 +31,7 @@ mod index;
 mod pieces;
 mod read;
 mod replay;
+pub mod text;
 mod timeline;
 mod write;
 

@@ -109,7 +109,8 @@ impl<'a> Loaded<'a> {
         loaded.losses.extend((!ended).then_some(Loss::CutOff));
         let mut streams: Vec<_> = streams.into_iter().collect();
         streams.sort_by_key(|(_, gathered)| gathered.order);
-        streams.into_iter().for_each(|(id, gathered)| loaded.assemble(id, gathered));
+        let lost = lost_records(&loaded.losses);
+        streams.into_iter().for_each(|(id, gathered)| loaded.assemble(id, gathered, &lost));
         loaded.digests.sort_by_key(|digest| (digest.stream, digest.start));
         Ok(loaded)
     }
@@ -170,7 +171,7 @@ impl<'a> Loaded<'a> {
         Some(())
     }
 
-    fn assemble(&mut self, id: u32, mut gathered: Gathered<'a>) {
+    fn assemble(&mut self, id: u32, mut gathered: Gathered<'a>, lost: &BTreeSet<u64>) {
         let stream = match gathered.stream {
             Some(stream) => stream,
             None if gathered.parts.is_empty() && gathered.digests.is_empty() => return,
@@ -200,7 +201,7 @@ impl<'a> Loaded<'a> {
             }
         }
         trace.skip_to(stream.size, Fault::NotCaptured);
-        let switches = trusted(&gathered.switches, &self.losses);
+        let switches = trusted(&gathered.switches, lost);
         self.capture.streams.push(Traced { stream, state: gathered.state, trace, switches });
 
         let mut reached = 0;
@@ -222,15 +223,19 @@ impl<'a> Loaded<'a> {
     }
 }
 
-/// A stream's switches are written in one run. Where the record after one is lost, that may have
-/// been the next switch, so the thread is not known.
-fn trusted(switches: &[(u32, Switch)], losses: &[Loss]) -> Vec<Switch> {
+/// The number of the first of each run of records that are missing or make no sense.
+fn lost_records(losses: &[Loss]) -> BTreeSet<u64> {
     let firsts = losses.iter().filter_map(|loss| match loss {
         Loss::Records(numbers) => Some(numbers.start),
         Loss::Malformed(number) => Some(u64::from(*number)),
         _ => None,
     });
-    let lost: BTreeSet<_> = firsts.collect();
+    firsts.collect()
+}
+
+/// A stream's switches are written in one run. Where the record after one is lost, that may have
+/// been the next switch, so the thread is not known.
+fn trusted(switches: &[(u32, Switch)], lost: &BTreeSet<u64>) -> Vec<Switch> {
     let trust = |&(number, Switch { time, thread }): &(u32, Switch)| Switch {
         time,
         thread: thread.filter(|_| !lost.contains(&(u64::from(number) + 1))),

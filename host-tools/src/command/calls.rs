@@ -49,6 +49,7 @@ impl Calls {
             entered: None,
             announced: None,
             start: None,
+            has_switches: recording.has_switches(),
         };
         stacks::follow(&recording, &self.fault, crash::crashed_first(&recording), &mut printer);
         Ok(())
@@ -74,6 +75,7 @@ struct Printer<'a, 'o> {
     announced: Option<usize>,
     /// The TSC from which times are counted.
     start: Option<u64>,
+    has_switches: bool,
 }
 
 impl Printer<'_, '_> {
@@ -82,7 +84,7 @@ impl Printer<'_, '_> {
         if self.announced.replace(number) != Some(number) {
             crash::begin(self.out, &self.annotation, self.recording, origin);
             // Threads that take turns share one count, so that their times can be compared.
-            self.start = self.start.filter(|_| self.recording.has_switches());
+            self.start = self.start.filter(|_| self.has_switches);
         }
     }
 }

@@ -63,8 +63,9 @@ impl Info {
         };
         let loaded = found.load();
         summary(table, found, &loaded, &recording);
+        let is_included = self.input.included(&recording);
         for traced in &loaded.capture.streams {
-            if self.input.includes(&recording, traced.stream.id) {
+            if is_included(traced.stream.id) {
                 stream(table, traced, &loaded);
             }
         }

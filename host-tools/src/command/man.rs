@@ -1,7 +1,7 @@
 //! `ptrail man`.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use clap::CommandFactory;
 
@@ -29,9 +29,19 @@ impl Man {
         let command = Command::command().disable_help_subcommand(true);
         match &self.output {
             None => clap_mangen::Man::new(command).render(&mut out.buffer).map_err(Error::Output),
-            Some(folder) => fs::create_dir_all(folder)
-                .and_then(|()| clap_mangen::generate_to(command, folder))
-                .map_err(|error| Error::file(folder, error)),
+            Some(folder) => install(command, folder).map_err(|error| Error::file(folder, error)),
         }
     }
+}
+
+/// Puts the pages in place only once all are written.
+fn install(command: clap::Command, folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let draft = tempfile::tempdir_in(folder)?;
+    clap_mangen::generate_to(command, &draft)?;
+    for page in fs::read_dir(&draft)? {
+        let page = page?;
+        fs::rename(page.path(), folder.join(page.file_name()))?;
+    }
+    Ok(())
 }

@@ -95,6 +95,10 @@ impl Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    // At the limit on a file's size, a write then fails as on a full disk, and its draft is removed.
+    // An ignored signal would do the same, but a recorded program would inherit that.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
     let (mut results, mut notes) = (io::stdout().lock(), io::stderr());
     let mut out = Output::new(&mut results, &mut notes);
     out.progress = Progress::on_terminal();

@@ -56,10 +56,11 @@ pub fn follow<'a>(
     let faults = recording.streams.iter().map(|stream| fault.offset(&decoding, stream));
     let stacks = recording.all_threads().len() + recording.streams.len();
     let frames = (ALL_FRAMES / stacks.max(1)).clamp(LEAST_FRAMES, FRAMES);
-    let mut storage = vec![Frame::BLANK; stacks * frames];
+    let mut storage = vec![Vec::new(); stacks];
     let mut threads = Stacks {
         watcher,
-        storage: storage.chunks_mut(frames),
+        storage: storage.iter_mut(),
+        frames,
         stacks: Vec::new(),
         numbers: FxHashMap::default(),
         faults: faults.map(|offset| (offset, false)).collect(),
@@ -79,7 +80,9 @@ pub fn follow<'a>(
 
 struct Stacks<'s, 'a> {
     watcher: &'s mut dyn Watcher<'a>,
-    storage: std::slice::ChunksMut<'s, Frame>,
+    /// Each is filled with so many `frames` only when a thread needs it.
+    storage: std::slice::IterMut<'s, Vec<Frame>>,
+    frames: usize,
     /// Each with where and when it was last seen.
     stacks: Vec<(Origin<'a>, Calls<'s>, Option<u64>)>,
     /// By thread, or by stream where there is none to be picked out.
@@ -96,7 +99,10 @@ impl<'a> Stacks<'_, 'a> {
     fn open(&mut self, origin: Origin<'a>) -> usize {
         let thread = origin.thread.filter(|_| !origin.stream.switches.is_empty());
         let number = *self.numbers.entry(thread.ok_or(origin.index)).or_insert_with(|| {
-            let frames = self.storage.next().unwrap_or_default();
+            let frames = self.storage.next().map_or(&mut [][..], |frames| {
+                frames.resize(self.frames, Frame::BLANK);
+                frames
+            });
             self.stacks.push((origin, Calls::new(frames, None), None));
             self.stacks.len() - 1
         });

@@ -19,6 +19,9 @@ use crate::{Error, Result};
 /// The most entries of all streams together, which take 1.4 GB.
 const MOST_ENTRIES: usize = 10_000_000;
 
+/// The most streams in one timeline, each entry of which looks at them all.
+const MOST_MERGED: usize = 8192;
+
 /// Within so many packets a trace that has MTC packets shows one.
 const PACKETS_TO_AN_MTC: usize = 1 << 16;
 
@@ -88,6 +91,12 @@ impl Tail {
         if self.entries.get() > most {
             return Err(Error::Usage(format!("-n can be at most {most} for this input")));
         }
+        let is_merged = self.merge || recording.selection != Selection::default();
+        if is_merged && recording.streams.len() > MOST_MERGED {
+            return Err(Error::Usage(format!(
+                "one timeline takes at most {MOST_MERGED} streams; choose some with --core or --tid"
+            )));
+        }
         let unit = self.choose_unit(&recording, out)?;
         let (decoding, sections) = (Decoding::new(&recording), recording.image.sections());
         let annotation = Annotation::new(&recording, &sections, self.color.is_on());
@@ -103,9 +112,13 @@ impl Tail {
             return Ok(());
         }
         let streams: Vec<_> = crash::crashed_first(&recording).iter().map(|it| it.stream).collect();
-        let mut storage: Vec<_> = streams.iter().map(|_| Vec::new()).collect();
+        let (count, mut storage) = (streams.len() * self.entries.get(), Vec::new());
+        storage.try_reserve_exact(count).map_err(|_| {
+            Error::Usage(format!("there is no memory for {count} entries; give a lower -n"))
+        })?;
+        storage.resize(count, Record::BLANK);
         let find = |(stream, storage)| self.find(&decoding, stream, unit, storage);
-        let tails = streams.iter().copied().zip(&mut storage).map(find);
+        let tails = streams.iter().copied().zip(storage.chunks_mut(self.entries.get())).map(find);
         let mut tails: Vec<_> = streams.iter().copied().zip(tails).collect();
         if recording.reason.as_ref().is_none_or(|reason| reason.source.is_none()) {
             tails.sort_by_key(|(_, tail)| tail.fault_offset().is_none());
@@ -180,7 +193,7 @@ impl Tail {
         decoding: &Decoding<'_>,
         stream: &Stream,
         unit: view::Unit,
-        storage: &'s mut Vec<Record>,
+        storage: &'s mut [Record],
     ) -> view::Tail<'s> {
         let options = TailOptions {
             unit,
@@ -189,7 +202,6 @@ impl Tail {
             limit: self.search,
             ..TailOptions::DEFAULT
         };
-        storage.resize(self.entries.get(), Record::BLANK);
         let (mut tail, mut config) = (view::Tail::new(storage, &options), stream.config);
         unit.adapt(&mut config);
         decoding.with_decoder(stream, &config, |decoder| _ = tail.finish(decoder));

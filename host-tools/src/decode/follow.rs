@@ -11,7 +11,7 @@ use ptrail::view::{Thread, Threads};
 use super::gate::Gate;
 use super::lane::Lane;
 use super::select::Selector;
-use super::{Decoder, Decoding, Watch, lowest_tsc, new_arena};
+use super::{Decoder, Decoding, Watch, lowest_tsc};
 use crate::recording::{Recording, Selection, Stream};
 
 /// The order in which the items of several streams come.
@@ -96,9 +96,9 @@ impl<'a> Decoding<'a> {
         let mut waiting: BinaryHeap<_> =
             wanted.map(|(stream, index)| Reverse((first_time(stream), index))).collect();
 
-        // An arena costs nothing until it is written to, and one that is done with is used again.
-        let mut arenas: Vec<_> = streams.iter().map(new_arena).collect();
-        let mut arenas: Vec<_> = arenas.iter_mut().map(|arena| &mut arena[..]).collect();
+        // An arena is made only when none that is done with is large enough.
+        let mut arenas: Vec<_> = streams.iter().map(|_| None).collect();
+        let mut arenas = arenas.iter_mut();
         let mut spare = Vec::new();
         let mut lanes: Vec<Option<Box<Lane<'_, 'a>>>> = streams.iter().map(|_| None).collect();
         let mut selector = Selector::new(selection);
@@ -107,10 +107,14 @@ impl<'a> Decoding<'a> {
         while let Some(Reverse((_, index))) = waiting.pop() {
             let stream: &Stream = &streams[index];
             let lane = lanes[index].get_or_insert_with(|| {
-                let own = std::mem::take(&mut arenas[index]);
-                let arena = spare.pop_if(|arena: &mut &mut [_]| arena.len() >= own.len());
+                let size = self.arena_size(stream);
+                let arena = spare.pop_if(|arena: &mut &mut [_]| arena.len() >= size);
+                let arena = arena.unwrap_or_else(|| {
+                    let slot = arenas.next().expect("there is one for each stream");
+                    &mut slot.insert(Box::new_uninit_slice(size))[..]
+                });
                 let configure = |config: &mut Config| follower.configure(config);
-                Box::new(self.lane(arena.unwrap_or(own), stream, configure))
+                Box::new(self.lane(arena, stream, configure))
             });
             let origin = Origin { stream, index, thread: stream.thread() };
             let next = waiting.peek().filter(|_| merged);

@@ -76,7 +76,14 @@ impl<'a> Decoding<'a> {
         config: &flow::Config,
         view: impl FnOnce(&mut Decoder<'_>) -> T,
     ) -> T {
-        view(&mut self.decoder(&mut new_arena(stream), stream, config))
+        view(&mut self.decoder(&mut Box::new_uninit_slice(self.arena_size(stream)), stream, config))
+    }
+
+    fn arena_size(&self, stream: &Stream) -> usize {
+        // The cache's index is cleared at the start, so a short trace is faster with a small one.
+        // Very many short ones may be decoded side by side, and then get less.
+        let least = ((1 << 20) / self.recording.streams.len().max(1)).clamp(1 << 6, 1 << 12);
+        flow::arena_size(stream.held().clamp(least, 1 << 19))
     }
 
     fn decoder<'d>(
@@ -94,7 +101,7 @@ impl<'a> Decoding<'a> {
     /// An arena that suits each of the streams.
     fn arena_for_all(&self) -> Box<[MaybeUninit<u8>]> {
         let largest = self.recording.streams.iter().max_by_key(|stream| stream.held());
-        largest.map(new_arena).unwrap_or_default()
+        Box::new_uninit_slice(largest.map_or(0, |stream| self.arena_size(stream)))
     }
 
     /// The time to which `stream` reaches back, if it has any.
@@ -150,11 +157,6 @@ impl Sink for UntilProof {
 
 impl Follower<'_> for UntilProof {
     fn enter(&mut self, _: Origin<'_>) {}
-}
-
-fn new_arena(stream: &Stream) -> Box<[MaybeUninit<u8>]> {
-    // The cache's index is cleared at the start, so a short trace is faster with a small one.
-    Box::new_uninit_slice(flow::arena_size(stream.held().clamp(1 << 12, 1 << 19)))
 }
 
 /// The TSC at the first PSB of `stream`, if that states one. It reads no further, and no code.

@@ -39,6 +39,9 @@ pub fn find(path: &Path, bytes: &Bytes, dump: Option<usize>) -> Result<Option<Fo
         chosen if (1..=count).contains(&chosen) => Ok(chosen),
         other => Err(Error::Usage(format!("there is no dump {other}; the input has {count}"))),
     };
+    if MAGIC.starts_with(bytes) {
+        return Err(Error::file(path, "the capture is cut off within its first bytes"));
+    }
     if bytes.starts_with(&MAGIC) {
         capture::Reader::new(bytes).map_err(|cause| Error::file(path, cause))?;
         let (file, chosen) = (bytes.clone(), choose(1)?);

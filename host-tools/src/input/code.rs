@@ -4,6 +4,7 @@
 //! names an existing file is not taken apart any further.
 
 use std::ffi::{OsStr, OsString};
+use std::mem;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -43,10 +44,12 @@ impl CodeFlags {
                     continue;
                 }
             }
-            for elf in file.load(&recording.image.modules, files)? {
+            let mut loaded = file.load(&recording.image.modules, files)?;
+            // All at once, since each addition sorts them.
+            recording.symbols.extend(loaded.iter_mut().flat_map(|it| mem::take(&mut it.symbols)));
+            for elf in loaded {
                 recording.binaries.push(elf.binary(&file.path));
                 recording.image.mappings.extend(elf.mappings);
-                recording.symbols.extend(elf.symbols);
             }
         }
         for file in &self.code {

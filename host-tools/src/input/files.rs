@@ -65,6 +65,11 @@ pub(super) fn map_plain(path: &Path) -> Option<Bytes> {
     Binary::is_plain_file(path).then(|| map(&File::open(path).ok()?))?
 }
 
+/// What is the same for all the ways to spell `path`.
+pub(super) fn identity(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
+}
+
 fn map(file: &File) -> Option<Bytes> {
     // SAFETY: the map is only read. Like every tool that maps its input, this one relies on the
     // file not being rewritten while it runs.

@@ -18,6 +18,7 @@ mod setup;
 mod symbol_map;
 pub mod values;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use code::{CodeFlags, ElfFile};
@@ -31,6 +32,9 @@ use crate::output::Output;
 use crate::recording::Recording;
 use crate::work::Jobs;
 use crate::{Error, Result};
+
+/// The most streams of any input. Each sample of a perf.data may be one.
+const MOST_STREAMS: usize = 1 << 20;
 
 /// The arguments that every command which reads a trace takes.
 #[derive(Clone, Debug, clap::Args)]
@@ -63,6 +67,10 @@ impl Input {
     pub fn open(&self, out: &mut Output) -> Result<Recording> {
         let recording = Recording { progress: out.progress.clone(), ..self.open_quietly()? };
         recording.notes.iter().for_each(|note| out.note(format_args!("{note}")));
+        let is_empty = |found: &capture::Found| found.load().capture.streams.is_empty();
+        if recording.streams.is_empty() && recording.capture.as_ref().is_some_and(is_empty) {
+            return Err(Error::file(&self.path, "the capture has no stream of trace"));
+        }
         Ok(recording)
     }
 
@@ -79,15 +87,23 @@ impl Input {
             && (self.selection == Default::default() && self.setup == Default::default())
     }
 
-    /// Whether the stream with this number in the capture of `recording` was asked for.
-    pub fn includes(&self, recording: &Recording, id: u32) -> bool {
-        self.selection == Default::default() || recording.has_captured(id)
+    /// Tells whether the stream with some number in the capture of `recording` was asked for.
+    pub fn included(&self, recording: &Recording) -> impl Fn(u32) -> bool + use<> {
+        let kept: HashSet<_> = recording.streams.iter().filter_map(|stream| stream.id).collect();
+        let is_all = self.selection == Default::default();
+        move |id| is_all || kept.contains(&id)
     }
 
     /// Reads the input and applies the flags.
     pub fn open_quietly(&self) -> Result<Recording> {
         let mut files = Files::default();
         let mut recording = read_with(&self.path, self.dump, &self.perf, &mut files)?;
+        if recording.streams.len() > MOST_STREAMS {
+            return Err(Error::file(
+                &self.path,
+                format!("it has more than {MOST_STREAMS} streams"),
+            ));
+        }
         self.selection.apply(&mut recording)?;
         recording.streams.iter_mut().try_for_each(|stream| self.setup.apply(stream))?;
         self.code.apply(&mut recording, &mut files)?;
@@ -132,7 +148,7 @@ pub fn read_with(
     if let Some(found) = capture::find(path, &bytes, dump)? {
         return Ok(capture::read(found));
     }
-    if lldb::is_description(&bytes) {
+    if lldb::is_description(path, &bytes) {
         return lldb::read(path, &bytes, files);
     }
     // Raw trace has no signature, so it comes last.

@@ -1,45 +1,64 @@
 //! The files that an input says were mapped: their code, symbols and source lines, and which of
 //! them are not at hand.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::elf::{self, Elf, ElfError};
+use object::Object;
+
+use super::elf::{self, Elf, ElfError, Layout};
 use crate::output::printable;
-use crate::recording::{Bytes, MappedFile, Module, Recording, Symbols};
+use crate::recording::{Binary, Bytes, MappedFile, Module, Recording, Symbols};
+
+/// No linker makes more executable segments than the first of these. Those that a file has beyond
+/// them may come to the second, over all its mappings.
+const SEGMENTS: (usize, usize) = (8, 1 << 20);
 
 /// An ELF file that is read once, however many processes map it.
 #[derive(Debug)]
 pub struct ModuleFile {
     path: PathBuf,
-    bytes: Bytes,
+    build_id: Vec<u8>,
+    layout: Layout,
     /// As it was linked, less its symbols.
     elf: Elf,
     symbols: Arc<Symbols>,
+    /// How many more mappings it may have, or `None` once one has been refused.
+    room: Cell<Option<usize>>,
 }
 
 impl ModuleFile {
     /// Reads the `bytes` of the file at `path`.
     pub fn new(path: &Path, bytes: Bytes) -> Result<Self, ElfError> {
-        let (mut elf, mut symbols) = (elf::read(&bytes, None)?, Symbols::default());
+        let file = elf::parse(&bytes)?;
+        let (mut elf, mut symbols) = (elf::read_parsed(&bytes, &file)?, Symbols::default());
         symbols.extend(std::mem::take(&mut elf.symbols));
-        Ok(Self { path: path.into(), bytes, elf, symbols: symbols.into() })
+        let room = SEGMENTS.1.checked_div(elf.mappings.len().saturating_sub(SEGMENTS.0));
+        Ok(Self {
+            path: path.into(),
+            build_id: file.build_id().ok().flatten().unwrap_or_default().into(),
+            layout: Layout::of(&file)?,
+            elf,
+            symbols: symbols.into(),
+            room: Some(room.unwrap_or(usize::MAX)).into(),
+        })
     }
 
     /// Its build id, or nothing.
     pub fn build_id(&self) -> &[u8] {
-        elf::build_id(&self.bytes).unwrap_or_default()
+        &self.build_id
     }
 
     /// Adds its code, symbols and source lines where and when `module` says, unless that is no
     /// mapping of its code. A module of size zero is the whole file, from its lowest address.
     pub fn map(&self, recording: &mut Recording, module: &Module) -> bool {
-        let Some(shift) = elf::shift_of(&self.bytes, module) else { return false };
+        let Some(shift) = self.shift(recording, module) else { return false };
         let Module { scope, from, until, address, size, file_offset, .. } = *module;
         let is_part = size > 0 && file_offset.is_some();
         let within = if is_part { address..address.saturating_add(size) } else { 0..u64::MAX };
-        let mut binary = self.elf.binary(&self.path);
         let clamp = |linked: u64| linked.wrapping_add(shift).clamp(within.start, within.end);
         for segment in &self.elf.mappings {
             let size = segment.bytes.len() as u64;
@@ -52,11 +71,37 @@ impl ModuleFile {
                 recording.image.mapped.map(MappedFile { scope, from, until, address, bytes });
             }
         }
-        binary.code = clamp(binary.code.start)..clamp(binary.code.end);
-        (binary.shift, binary.module) = (shift, Some(module.clone()));
+        let code = self.elf.binary(&self.path).code;
+        self.name(recording, module, clamp(code.start)..clamp(code.end), shift);
+        true
+    }
+
+    /// Adds only its symbols and source lines, and all of them, where and when `module` says.
+    pub(super) fn lend_names(&self, recording: &mut Recording, module: &Module) {
+        if let Some(shift) = self.shift(recording, module) {
+            let Range { start, end } = self.elf.binary(&self.path).code;
+            self.name(recording, module, start.wrapping_add(shift)..end.wrapping_add(shift), shift);
+        }
+    }
+
+    fn name(&self, recording: &mut Recording, module: &Module, code: Range<u64>, shift: u64) {
+        let binary = Binary { path: self.path.clone(), code, shift, module: Some(module.clone()) };
         recording.symbols.place(self.symbols.clone(), &binary);
         recording.binaries.push(binary);
-        true
+    }
+
+    /// How far up `module` has it, unless that is no mapping of its code, or is one too many.
+    fn shift(&self, recording: &mut Recording, module: &Module) -> Option<u64> {
+        self.room.set(self.room.get()?.checked_sub(1));
+        if self.room.get().is_none() {
+            recording.notes.push(printable(&format!(
+                "the mappings of {} pass the limit of {} segments, so the rest are left out",
+                self.path.display(),
+                SEGMENTS.1
+            )));
+            return None;
+        }
+        self.layout.shift(module)
     }
 
     /// Maps it for each missing module that it is, and says whether there was any.

@@ -1,7 +1,9 @@
 //! Source lines and inlined functions, from DWARF.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::fmt::Write;
+use std::path::Path;
 
 use addr2line::Loader;
 use ptrail::cpu::AddressSpace;
@@ -10,11 +12,15 @@ use super::printable;
 use crate::recording::{Binary, shown_name};
 
 /// The debug information of some binaries. Each is opened when it is first needed.
-pub(super) struct Sources<'a>(Vec<(&'a Binary, OnceCell<Option<Loader>>)>);
+pub(super) struct Sources<'a> {
+    binaries: &'a [Binary],
+    loaders: HashMap<&'a Path, OnceCell<Option<Box<Loader>>>>,
+}
 
 impl<'a> Sources<'a> {
     pub fn new(binaries: &'a [Binary]) -> Self {
-        Self(binaries.iter().map(|binary| (binary, OnceCell::new())).collect())
+        let loaders = binaries.iter().map(|binary| (&*binary.path, OnceCell::new())).collect();
+        Self { binaries, loaders }
     }
 
     /// A line for each function inlined at `address`, innermost first, and one for the function that
@@ -26,10 +32,11 @@ impl<'a> Sources<'a> {
         time: u64,
         address: u64,
     ) -> Vec<String> {
-        let found = self.0.iter().rfind(|(binary, _)| binary.holds(pid, space, time, address));
-        let lines = found.and_then(|(Binary { path, shift, .. }, loader)| {
-            let open = || Binary::is_plain_file(path).then(|| Loader::new(path).ok())?;
-            lines(loader.get_or_init(open).as_ref()?, address.wrapping_sub(*shift))
+        let found = self.binaries.iter().rfind(|binary| binary.holds(pid, space, time, address));
+        let lines = found.and_then(|Binary { path, shift, .. }| {
+            let open =
+                || Binary::is_plain_file(path).then(|| Loader::new(path).ok().map(Box::new))?;
+            lines(self.loaders[&**path].get_or_init(open).as_ref()?, address.wrapping_sub(*shift))
         });
         lines.unwrap_or_default()
     }

@@ -14,7 +14,7 @@ pub use image::{Code, Image, Mapping, Module, instruction_bytes};
 pub use mapped::{Mapped, MappedFile, Poke};
 pub use stream::{Source, Stream, StreamTrace};
 pub use symbols::{Location, Names, Symbol, Symbols, shown_name};
-pub use threads::{Selection, ThreadName};
+pub use threads::{Selection, ThreadName, ThreadNames};
 pub use viewpoint::{Placement, Viewpoint};
 
 use std::collections::HashMap;
@@ -40,7 +40,7 @@ pub struct Recording {
     /// By path, what to tell the user of a missing module, if there is more to say than `--elf`.
     pub remedies: HashMap<String, String>,
     /// The names of threads.
-    pub threads: Vec<ThreadName>,
+    pub threads: ThreadNames,
     /// What turns the TSC into the operating system's time.
     pub wall_clock: Option<WallClock>,
     /// The address of `__switch_to`, if switches are to be made exact there.

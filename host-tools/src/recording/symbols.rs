@@ -17,6 +17,9 @@ const NESTING: usize = 16;
 /// How many processes or times with symbols at the same addresses a lookup allows for.
 const SETTINGS: usize = 256;
 
+/// Each few bytes of a C++ name can double its length. Past this, it is shown as it is.
+const LONGEST_DEMANGLED: usize = 1 << 16;
+
 /// A named range of code.
 #[derive(Clone, Debug)]
 pub struct Symbol {
@@ -73,8 +76,22 @@ fn demangle(name: &str) -> Option<String> {
     match rustc_demangle::try_demangle(name) {
         Ok(rust) => Some(format!("{rust:#}")),
         // Without the prefix, the C++ demangler would take a C function `f` for the type `float`.
-        Err(_) if name.starts_with("_Z") => cpp_demangle::Symbol::new(name).ok()?.demangle().ok(),
+        Err(_) if name.starts_with("_Z") => {
+            let (symbol, mut shown) = (cpp_demangle::Symbol::new(name).ok()?, Bounded::default());
+            symbol.structured_demangle(&mut shown, &Default::default()).ok().map(|()| shown.0)
+        }
         Err(_) => None,
+    }
+}
+
+/// Text that takes no more than [`LONGEST_DEMANGLED`] bytes.
+#[derive(Default)]
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > LONGEST_DEMANGLED { Err(fmt::Error) } else { Ok(()) }
     }
 }
 
@@ -114,12 +131,6 @@ impl Symbols {
     /// All of them, whatever their process and time.
     pub const fn anywhere(&self) -> Names<'_> {
         Names { symbols: self, setting: None }
-    }
-
-    /// Adds symbols that give way to those at the same address.
-    pub fn underlay(&mut self, symbols: Vec<Symbol>) {
-        let preferred = std::mem::replace(&mut self.own, symbols);
-        self.extend(preferred);
     }
 
     /// Adds the symbols of a file, at the addresses that it was linked for, wherever `binary` was.

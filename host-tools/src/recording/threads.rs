@@ -21,6 +21,31 @@ pub struct ThreadName {
     pub name: String,
 }
 
+/// The names of threads, in order of thread and then of time.
+#[derive(Clone, Debug, Default)]
+pub struct ThreadNames(Vec<ThreadName>);
+
+impl ThreadNames {
+    /// All of them.
+    pub fn iter(&self) -> impl Iterator<Item = &ThreadName> {
+        self.0.iter()
+    }
+
+    /// Those of one `thread`.
+    pub fn of(&self, thread: Thread) -> &[ThreadName] {
+        let from = &self.0[self.0.partition_point(|name| name.thread < thread)..];
+        &from[..from.partition_point(|name| name.thread == thread)]
+    }
+}
+
+impl FromIterator<ThreadName> for ThreadNames {
+    fn from_iter<I: IntoIterator<Item = ThreadName>>(names: I) -> Self {
+        let mut names = Vec::from_iter(names);
+        names.sort_by_key(|name| (name.thread, name.from));
+        Self(names)
+    }
+}
+
 /// The part of the flow that is wanted. The default is all of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
@@ -120,11 +145,6 @@ impl Recording {
         self.streams.iter().any(|stream| !stream.switches.is_empty())
     }
 
-    /// Whether it still has the stream with this number in its capture.
-    pub fn has_captured(&self, id: u32) -> bool {
-        self.streams.iter().any(|stream| stream.id == Some(id))
-    }
-
     /// Every thread that has a stream, a switch or a name.
     pub fn all_threads(&self) -> BTreeSet<Thread> {
         let named = self.threads.iter().map(|name| name.thread);
@@ -133,9 +153,9 @@ impl Recording {
 
     /// What `thread` was called at the TSC `time`, or else first, as the input has it.
     pub fn thread_name(&self, thread: Thread, time: u64) -> Option<&str> {
-        let names = || self.threads.iter().filter(|name| name.thread == thread);
-        let then = names().filter(|name| name.from <= time).max_by_key(|name| name.from);
-        Some(&then.or_else(|| names().min_by_key(|name| name.from))?.name)
+        let names = self.threads.of(thread);
+        let then = names.partition_point(|name| name.from <= time).saturating_sub(1);
+        Some(&names.get(then)?.name)
     }
 
     /// `thread` in words, with its last name, free of control characters.

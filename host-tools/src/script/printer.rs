@@ -132,14 +132,11 @@ impl<'a> Printer<'a> {
         self.places.number = self.places.viewpoint.turn_to(pid, &space, time);
         self.places.mode = mode;
         let mut times = if time.is_some() { self.places.viewpoint.times() } else { 0..u64::MAX };
-        let names = self.recording.threads.iter().filter(|name| Some(name.thread) == thread);
-        for from in names.map(|name| name.from).filter(|_| time.is_some()) {
-            if from <= sample.time {
-                times.start = times.start.max(from);
-            } else {
-                times.end = times.end.min(from);
-            }
-        }
+        let names = thread.filter(|_| time.is_some()).map(|it| self.recording.threads.of(it));
+        let names = names.unwrap_or_default();
+        let (past, future) = names.split_at(names.partition_point(|it| it.from <= sample.time));
+        times.start = past.last().map_or(times.start, |name| name.from.max(times.start));
+        times.end = future.first().map_or(times.end, |name| name.from.min(times.end));
         let is_shared = thread.is_none_or(|thread| thread.tid == 0);
         self.history =
             *self.owners.entry((thread, is_shared.then_some(stream))).or_insert_with(|| {

@@ -145,6 +145,17 @@ fn label(session: u64, cpu: u32) -> Label {
     Label { session, cpu, cr3: 0 }
 }
 
+/// A core file with a short trace, which needs nothing of the last page.
+pub fn small_core() -> Vec<u8> {
+    let mut machine = Machine::kernel();
+    machine.run(label(1, 0), KERNEL, 5, true);
+    let mut core = machine.core();
+    // The size of the last segment.
+    core[64 + 2 * 56 + 32..][..8].copy_from_slice(&0x2_1000_u64.to_le_bytes());
+    core.extend([0; 0x1000]);
+    core
+}
+
 fn desk_with(dump: &[u8]) -> Desk {
     let desk = Desk::new();
     desk.write("dump", dump);

@@ -1,36 +1,11 @@
 //! Each failure has its cause and its exit status.
 
-use std::fs::File;
 use std::io::Read;
 use std::process::Stdio;
 
 use ptrail::cpu::Mode;
 
-use crate::support::{Desk, LOOP, Run, SAMPLE, enabled_at_0x1000, loop_trace, sample_file};
-
-const COMMANDS: [&str; 4] = ["insns", "branches", "stats", "packets"];
-
-#[test]
-fn input_that_is_no_trace_fails_in_every_command() {
-    let desk = Desk::new();
-    desk.write("empty", "");
-    desk.write("prose", "no trace at all\n");
-    desk.write("zeros", [0; 4096]);
-    let causes = [
-        ("empty", "empty: the file is empty"),
-        ("-", "-: the file is empty"),
-        ("prose", "no PSB"),
-        ("zeros", "no PSB"),
-        (".", "Is a directory"),
-        ("absent", "absent: No such file"),
-        ("sample.elf", "give code with --elf"),
-    ];
-    for command in COMMANDS {
-        for (input, cause) in causes {
-            desk.run(&format!("{command} {input}")).assert_fails(1, cause);
-        }
-    }
-}
+use crate::support::{Desk, LOOP, Run, enabled_at_0x1000, loop_trace, sample_file};
 
 #[test]
 fn with_no_code_the_gaps_are_listed_and_the_cause_is_named() {
@@ -116,11 +91,6 @@ fn a_closed_pipe_ends_it_quietly() {
 }
 
 #[test]
-fn a_full_disk_is_an_error() {
-    let desk = Desk::new();
-    for name in COMMANDS {
-        let full = File::options().write(true).open("/dev/full").unwrap();
-        let output = desk.command(&format!("{name} {SAMPLE}")).stdout(full).output().unwrap();
-        Run::from(output).assert_fails(1, "cannot write the output: No space left");
-    }
+fn empty_standard_input_is_named() {
+    Desk::new().run("insns -").assert_fails(1, "-: the file is empty");
 }

@@ -100,3 +100,10 @@ fn the_crash_log_names_the_guilty_function() {
     let printed = squeezed(&String::from_utf8(log).unwrap()).join("\n");
     assert!(end.iter().all(|line| printed.contains(line)));
 }
+
+#[test]
+fn one_entry_is_counted_in_the_singular() {
+    assert!(
+        Desk::new().run(&format!("tail {SAMPLE} -n 1")).clean().contains("tail: 1 entry, oldest")
+    );
+}

@@ -40,6 +40,19 @@ impl Desk {
         command
     }
 
+    /// The same with 1 GiB of addresses and 20 seconds of CPU time, after the shell's `prelude`.
+    pub fn capped(&self, prelude: &str, arguments: &str) -> Command {
+        let script = format!("ulimit -v 1048576\nulimit -t 20\n{prelude}\nexec timeout 300 \"$@\"");
+        let mut command = Command::new("sh");
+        command.args(["-ec", &script, "sh", env!("CARGO_BIN_EXE_ptrail")]);
+        command.current_dir(self.path()).args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn run_capped(&self, arguments: &str) -> Run {
+        self.capped("", arguments).output().unwrap().into()
+    }
+
     pub fn run(&self, arguments: &str) -> Run {
         self.run_with(arguments, [""; 0])
     }

@@ -17,7 +17,8 @@ impl Output {
         if ring == Some(0) {
             return Err(StyleError::RingSize);
         }
-        let memory = vec![0; ring.unwrap_or(0)];
+        let memory = bytemuck::allocation::try_zeroed_vec(ring.unwrap_or(0))
+            .map_err(|()| StyleError::RingMemory)?;
         Ok(Self { memory, is_ring: ring.is_some(), position: 0, wrapped: false, written: 0 })
     }
 

@@ -182,6 +182,8 @@ impl Style {
 pub enum StyleError {
     /// The ring cannot hold one byte of PT or one record of BTS, or has 4 GiB or more.
     RingSize,
+    /// This machine has no memory for the ring.
+    RingMemory,
     /// The PSB period is zero.
     PsbPeriod,
     /// The MTC frequency is above 15.
@@ -198,6 +200,7 @@ impl fmt::Display for StyleError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::RingSize => "the ring is too small to hold anything, or not under 4 GiB",
+            Self::RingMemory => "there is no memory for a ring of this size",
             Self::PsbPeriod => "the PSB period must be at least one byte",
             Self::MtcFrequency => "the MTC frequency must be 0 to 15",
             Self::CycThreshold => "the CYC threshold must be 0 to 15",

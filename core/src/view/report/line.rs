@@ -54,10 +54,11 @@ impl Display for Line<'_> {
             Content::TailHeading(tail) => {
                 pen.paint(Role::Heading)?;
                 pen.decimal("tail: ", tail.records().len() as u64)?;
+                pen.text(if tail.records().len() == 1 { " entry" } else { " entries" })?;
                 pen.text(match tail.beginning() {
-                    Beginning::Full => " entries, oldest first",
-                    Beginning::Trace => " entries, the whole trace",
-                    Beginning::Limit => " entries, back to the search limit",
+                    Beginning::Full => ", oldest first",
+                    Beginning::Trace => ", the whole trace",
+                    Beginning::Limit => ", back to the search limit",
                 })?;
                 self.end_heading(pen)
             }

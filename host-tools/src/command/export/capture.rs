@@ -1,5 +1,7 @@
 //! Captures, as files and as console lines.
 
+use std::collections::HashMap;
+
 use ptrail::capture::{self, Code, Form, Options, Scope, ThreadName};
 use ptrail_capture::{Capture, Pieces, Traced};
 
@@ -34,7 +36,8 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
     } else {
         decode::require_flow(recording)?;
     }
-    capture.streams.retain(|traced| command.input.includes(recording, traced.stream.id));
+    let is_included = command.input.included(recording);
+    capture.streams.retain(|traced| is_included(traced.stream.id));
     capture.code.extend(dumped.iter().flat_map(code));
     add(&mut capture, recording);
 
@@ -56,8 +59,9 @@ pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) 
 
 /// Adds what the recording has beyond the capture that it may have come from.
 fn add<'a>(capture: &mut Capture<'a>, recording: &'a Recording) {
+    let places: HashMap<_, _> = capture.streams.iter().map(|it| it.stream.id).zip(0..).collect();
     for (number, stream) in (0..).zip(&recording.streams) {
-        match capture.streams.iter_mut().find(|traced| Some(traced.stream.id) == stream.id) {
+        match stream.id.and_then(|id| capture.streams.get_mut::<usize>(*places.get(&id)?)) {
             Some(traced) => {
                 (traced.stream.format, traced.stream.settings) =
                     (stream.format.into(), (&stream.config).into());

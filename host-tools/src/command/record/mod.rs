@@ -143,7 +143,7 @@ fn draft(path: &Path) -> Result<NamedTempFile> {
     if path.exists() && !path.is_file() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
         return Err(Error::file(path, "this is not a regular file"));
     }
-    NamedTempFile::new_in(path.with_file_name(".")).map_err(|error| Error::file(path, error.kind()))
+    NamedTempFile::new_in(path.with_file_name(".")).map_err(|error| Error::file(path, error))
 }
 
 fn save_truth(mut truth: impl Iterator<Item = u64>, path: &Path) -> Result {

@@ -1,6 +1,6 @@
 //! Code from a dump, through the page tables that its headers name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use ptrail::collect::{Phase, Record};
@@ -37,6 +37,8 @@ impl DumpedCode {
         let labelled = records.iter().map(|record| (record.label.cr3, record.cr4));
         let filtered = records.iter().filter(|r| r.state.control.contains(Control::CR3_FILTER));
         let roots = saved.chain(labelled).chain(filtered.map(|r| (r.state.cr3_match, r.cr4)));
+        let mut seen = HashSet::new();
+        let roots = roots.filter(|&(cr3, cr4)| seen.insert((root(cr3), cr4)));
         let spaces = roots.map(|(cr3, cr4)| (root(cr3), PageTables::new(cr3, cr4))).collect();
         Self { memory, spaces, used: Arc::default() }
     }

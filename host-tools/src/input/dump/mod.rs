@@ -28,6 +28,27 @@ use crate::{Error, Result};
 /// The signatures of `makedumpfile`'s compressed and flattened formats.
 const COMPRESSED: [&[u8]; 2] = [b"KDUMP   ", b"makedumpfile"];
 
+/// The most CPUs that Linux can be built for.
+const MOST_CPUS: usize = 8192;
+
+/// Segments can share bytes of the file. This is how many times its size they may come to.
+const MOST_ALIASING: u64 = 2;
+
+/// What the rings may still take. Damaged headers and tables can name the same memory again and
+/// again, so all of them together get no more than the dump could hold.
+struct Room {
+    bytes: u64,
+    /// Each step reads up to 64 entries of a table.
+    steps: u64,
+}
+
+impl Room {
+    fn of(memory: &Memory) -> Self {
+        // A ring may reach out of the dump: by the largest region, or by one whole walk of a chain.
+        Self { bytes: memory.size() + (1 << 27), steps: memory.size() / 512 + (1 << 17) }
+    }
+}
+
 /// The recording in `bytes`, if they are a dump: that of the `choice`th session, or the newest.
 pub fn read(path: &Path, bytes: &Bytes, choice: Option<usize>) -> Result<Option<Recording>> {
     if COMPRESSED.iter().any(|signature| bytes.starts_with(signature)) {
@@ -40,11 +61,19 @@ pub fn read(path: &Path, bytes: &Bytes, choice: Option<usize>) -> Result<Option<
     let Some(memory) = core.or_else(|| may_be_ram(bytes).then(|| Memory::of_ram(bytes))) else {
         return Ok(None);
     };
+    if memory.size() / MOST_ALIASING > bytes.len() as u64 {
+        let cause = format!("its segments come to more than {MOST_ALIASING} times its size");
+        return Err(Error::file(path, cause));
+    }
     let mut headers = Headers::find(&memory);
     if headers.none && !is_core {
         return Ok(None);
     }
     let found = headers.choose(choice)?;
+    if found.len() > MOST_CPUS {
+        return Err(Error::file(path, format!("it has headers of more than {MOST_CPUS} CPUs")));
+    }
+    let mut room = Room::of(&memory);
 
     let mut recording = Recording { notes: headers.notes, ..Recording::default() };
     if memory.missing > 0 {
@@ -54,8 +83,9 @@ pub fn read(path: &Path, bytes: &Bytes, choice: Option<usize>) -> Result<Option<
     recording.facts.push(("format".into(), format.into()));
     for &Found { address, ref record } in &found {
         let source = Source::Cpu(record.label.cpu);
-        let stream =
-            stream(record, &memory, |note| recording.notes.push(format!("{source} {note}")));
+        let stream = stream(record, &memory, &mut room, |note| {
+            recording.notes.push(format!("{source} {note}"))
+        });
         let (phase, held) = (describe(record.phase), stream.as_ref().map_or(0, Stream::held));
         let fact = format!("{held} bytes, {phase}, header at {address:#x}");
         recording.facts.push((source.to_string(), fact));
@@ -87,7 +117,12 @@ fn describe(phase: Phase) -> &'static str {
     }
 }
 
-fn stream(record: &Record, memory: &Memory, mut note: impl FnMut(String)) -> Option<Stream> {
+fn stream(
+    record: &Record,
+    memory: &Memory,
+    room: &mut Room,
+    mut note: impl FnMut(String),
+) -> Option<Stream> {
     let (state, flushed) = (&record.state, record.phase.is_flushed());
     // Without a write position this gives the whole ring, from where output began.
     let wrap = if flushed { Wrap::Unknown } else { Wrap::Yes };
@@ -96,13 +131,18 @@ fn stream(record: &Record, memory: &Memory, mut note: impl FnMut(String)) -> Opt
         if let Poll::Ready(size) = trace.size() {
             break size;
         }
+        let Some(steps) = room.steps.checked_sub(1) else {
+            note("has tables that, with those of the other CPUs, are more than the dump".into());
+            return None;
+        };
+        room.steps = steps;
     };
-    // Damaged tables can name the same memory again and again. A hole or two may add a page each.
-    if size > memory.size().saturating_add(1 << 27) {
-        note(format!("has a ring of {size} bytes, which is more than the dump"));
+    if size > room.bytes {
+        note(format!("has a ring of {size} bytes, which is more than the dump has room for"));
         return None;
     }
     let mut pieces = Pieces::copy_of(trace);
+    room.bytes = room.bytes.saturating_sub(pieces.held() as u64);
     if let Some(Err(fault)) =
         pieces.iter().map(|piece| piece.1).next().filter(|_| pieces.held() == 0)
     {

@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, reason = "the fields are LLDB's")]
 
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use ptrail::capture::Settings;
@@ -154,8 +155,11 @@ impl From<Uuid> for String {
 impl Description {
     /// Reads the JSON, and checks the rules between its fields. An error names the field at fault.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        let mut json = serde_json::Deserializer::from_str(&text);
+        // What comes before the brace is a title. Its lines still count in an error.
+        let mut text = ptrail_capture::text::decode(bytes);
+        let title = text.by_ref().bytes().map_while(Result::ok).take_while(|&byte| byte != b'{');
+        let title = io::repeat(b'\n').take(title.filter(|&byte| byte == b'\n').count() as u64);
+        let mut json = serde_json::Deserializer::from_reader(title.chain(&b"{"[..]).chain(text));
         let description: Self =
             serde_path_to_error::deserialize(&mut json).map_err(|e| e.to_string())?;
         json.end().map_err(|error| error.to_string())?;

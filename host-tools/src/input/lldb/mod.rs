@@ -5,6 +5,7 @@ pub mod switches;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use description::{Big, Cpu, Description, Extra, KERNEL_ADDRESS, Process};
@@ -13,32 +14,39 @@ use ptrail::cpu::{Model, WallClock};
 use ptrail::event;
 use ptrail::flow::Config;
 use ptrail::view::{Executions, Switch, Thread, anticipate};
+use ptrail_capture::text;
 
-use super::Files;
 use super::modules::ModuleFile;
+use super::{Files, files};
 use crate::recording::{Binary, Bytes, Module, Recording, Source, Stream, ThreadName};
 use crate::{Error, Result};
 
 /// For a file with no build id, LLDB's UUID is a checksum of this size.
 const CHECKSUM_SIZE: usize = 4;
 
+/// How often a description may name one trace or switch file. Each time costs all of its size.
+const MOST_USES: usize = 64;
+
 /// The JSON file of the bundle, if `path` is the folder of one.
 pub fn description_in(path: &Path) -> Option<PathBuf> {
     Some(path.join(description::FILE_NAME)).filter(|file| file.is_file())
 }
 
-/// Whether `bytes`, which hold no capture, begin as a description does.
-pub fn is_description(bytes: &[u8]) -> bool {
-    let (start, ..) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(4096)]);
-    start.trim_start().starts_with('{') && !super::raw::has_psb(bytes)
+/// Whether the `bytes` at `path`, which hold no capture, are named or begin as a description does.
+pub fn is_description(path: &Path, bytes: &[u8]) -> bool {
+    let mut text = text::decode(bytes).bytes().map_while(io::Result::ok);
+    let is_json = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"))
+        || text.find(|byte| !byte.is_ascii_whitespace()) == Some(b'{');
+    is_json && !super::raw::has_psb(bytes)
 }
 
 /// Reads the bundle whose description at `path` has these `bytes`.
 pub fn read(path: &Path, bytes: &[u8], files: &mut Files) -> Result<Recording> {
     let folder = path.parent().unwrap_or(path);
     let reader = |description: Description| {
-        let (recording, modules, config) = Default::default();
-        Reader { folder, files, recording, modules, config, executions: 0 }.read(&description)
+        let (recording, modules, uses, names, config) = Default::default();
+        Reader { folder, files, recording, modules, uses, names, config, executions: 0 }
+            .read(&description)
     };
     Description::parse(bytes).and_then(reader).map_err(|cause| Error::file(path, cause))
 }
@@ -49,6 +57,8 @@ struct Reader<'a> {
     files: &'a mut Files,
     recording: Recording,
     modules: HashMap<PathBuf, ModuleFile>,
+    uses: HashMap<PathBuf, usize>,
+    names: Vec<ThreadName>,
     config: Config,
     executions: usize,
 }
@@ -83,7 +93,7 @@ impl Reader<'_> {
             return Err("processes: no thread has an `iptTrace`, and there are no `cpus`".into());
         }
         self.describe(description, model);
-        Ok(self.recording)
+        Ok(Recording { threads: self.names.into_iter().collect(), ..self.recording })
     }
 
     fn process(&mut self, process: &Process) -> Result<(), String> {
@@ -91,7 +101,7 @@ impl Reader<'_> {
         for (number, thread) in process.threads.iter().enumerate() {
             let name = thread.name.clone().unwrap_or_default();
             let tid = thread.tid;
-            self.recording.threads.push(ThreadName { thread: Thread { pid, tid }, from: 0, name });
+            self.names.push(ThreadName { thread: Thread { pid, tid }, from: 0, name });
             if let Some(path) = &thread.ipt_trace {
                 let stream = self.stream(Source::Thread(tid), path, thread.ptrail);
                 let stream = stream.map_err(|cause| format!("threads[{number}].{cause}"))?;
@@ -143,9 +153,14 @@ impl Reader<'_> {
     /// A file that the description names. It may be empty, as that of an idle CPU is.
     fn file(&mut self, path: &Path) -> Result<Bytes, String> {
         let path = self.folder.join(path);
+        let uses = self.uses.entry(files::identity(&path)).or_default();
+        *uses += 1;
         match path.metadata() {
             Ok(file) if !file.is_file() => Err(Error::file(&path, "this is no plain file")),
             Ok(file) if file.len() == 0 => Ok(Bytes::new()),
+            _ if *uses > MOST_USES => {
+                Err(Error::file(&path, format!("it is named more than {MOST_USES} times")))
+            }
             // Only on the command line is `-` standard input.
             _ if path == Path::new("-") => self.files.read(Path::new("./-")),
             _ => self.files.read(&path),
@@ -172,7 +187,7 @@ impl Reader<'_> {
             self.recording.missing.push(module);
             return Ok(());
         }
-        let file = match self.modules.entry(path.clone()) {
+        let file = match self.modules.entry(files::identity(&path)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let bytes = self.files.read(&path).map_err(|error| format!("{field}: {error}"))?;

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
 use ptrail::capture::Scope;
 
@@ -26,7 +27,7 @@ pub struct Found {
 pub struct NotFound(pub Option<PathBuf>);
 
 /// A file that was found, and its segments and symbols unless it is raw code.
-type Loaded = (Bytes, Option<ModuleFile>);
+type Loaded = (Bytes, Option<Rc<ModuleFile>>);
 
 /// Finds binaries, and reads each once.
 #[derive(Debug)]
@@ -35,6 +36,8 @@ pub struct Binaries<'a> {
     features: &'a Features,
     caches: Vec<PathBuf>,
     loaded: HashMap<(PathBuf, Vec<u8>), Option<Loaded>>,
+    /// By the file itself, to which many paths may lead.
+    files: HashMap<PathBuf, Loaded>,
 }
 
 impl<'a> Binaries<'a> {
@@ -47,7 +50,7 @@ impl<'a> Binaries<'a> {
             Some(given) => vec![given.clone()],
             None => homes.map(|home| home.join(".debug")).collect(),
         };
-        Ok(Self { flags, features, caches, loaded: HashMap::new() })
+        Ok(Self { flags, features, caches, loaded: HashMap::new(), files: HashMap::new() })
     }
 
     /// A mapping as a module of all processes and times, with the build id that the file states.
@@ -112,7 +115,8 @@ impl<'a> Binaries<'a> {
         if !self.loaded.contains_key(&key) {
             let loaded = match self.find(&[path], &module.build_id) {
                 Ok(Found { path, bytes }) => {
-                    Some((bytes.clone(), ModuleFile::new(&path, bytes).ok()))
+                    let load = || (bytes.clone(), ModuleFile::new(&path, bytes).ok().map(Rc::new));
+                    Some(self.files.entry(files::identity(&path)).or_insert_with(load).clone())
                 }
                 Err(cause) => {
                     let flags = match module.build_id.is_empty() {

@@ -1,6 +1,6 @@
 //! The address filters, which perf may state as places in files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 
 use crate::input::address_filters;
@@ -24,17 +24,22 @@ pub fn apply(text: &str, recording: &mut Recording) {
         return recording.notes.push(format!("cannot read the address filter '{text}'"));
     };
     let is_filtered = |module: &&Module| filters.iter().any(|it| it.file == Some(&module.path));
-    let modules: Vec<_> = recording.image.modules.iter().filter(is_filtered).collect();
+    let mut modules: HashMap<_, Vec<_>> = HashMap::new();
+    for module in recording.image.modules.iter().filter(is_filtered) {
+        modules.entry(module.scope.pid).or_default().push(module);
+    }
+    // Each sample is a stream, so many have the same processes.
+    let mut known = HashMap::new();
     for stream in recording.streams.iter_mut().filter(|_| !filters.is_empty()) {
         let pids: BTreeSet<_> = stream.threads().map(|it| it.pid).chain(stream.pid).collect();
-        let is_own = |module: &&Module| module.scope.pid.is_some_and(|pid| pids.contains(&pid));
-        let ranges = |stops| -> Option<Vec<_>> {
-            let own = || modules.iter().copied().filter(is_own);
-            filters.iter().filter(|it| it.stops == stops).map(|it| it.range(own())).collect()
-        };
-        let set = ranges(false).zip(ranges(true));
-        let set = set.and_then(|(filter, stop)| address_filters(&filter, &stop).ok());
-        stream.config.filters = set.unwrap_or_default();
+        stream.config.filters = *known.entry(pids).or_insert_with_key(|pids| {
+            let own = || pids.iter().filter_map(|pid| modules.get(&Some(*pid))).flatten().copied();
+            let ranges = |stops| -> Option<Vec<_>> {
+                filters.iter().filter(|it| it.stops == stops).map(|it| it.range(own())).collect()
+            };
+            let set = ranges(false).zip(ranges(true));
+            set.and_then(|(filter, stop)| address_filters(&filter, &stop).ok()).unwrap_or_default()
+        });
     }
 }
 

@@ -66,8 +66,8 @@ pub fn read(path: &Path, bytes: &Bytes, flags: &PerfFlags, files: &mut Files) ->
     let file = PerfFile::parse(bytes).map_err(|cause| Error::file(path, cause))?;
     let mut recording = Recording { wall_clock: file.unit.wall_clock, ..Recording::default() };
     let tasks = Tasks::of(&file);
-    recording.streams = queues::streams(&file, &tasks);
-    recording.threads = tasks.names;
+    recording.streams = queues::streams(&file, &tasks).map_err(|cause| Error::file(path, cause))?;
+    recording.threads = tasks.names.into_iter().collect();
     facts::note_doubts(&file, &mut recording);
 
     let mut binaries = Binaries::new(flags, &file.features)?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ptrail::buffer::{self, Fault};
+use ptrail::cpu::{AddressRange, RangeUse};
 use ptrail::flow::Config;
 use ptrail::view::Switch;
 use ptrail_capture::Pieces;
@@ -19,6 +20,9 @@ const PADDING: u64 = 7;
 /// The most bytes that a hole is said to have.
 const LONGEST_HOLE: u64 = 1 << 32;
 
+/// The most buffers of one CPU. perf gives it one, and each takes a copy of its switches.
+const MOST_BUFFERS: usize = 16;
+
 /// What the kernel's records say of one buffer, by offsets in its trace.
 #[derive(Debug, Default)]
 struct Marks {
@@ -30,12 +34,16 @@ struct Marks {
     lost: Vec<u64>,
 }
 
-pub fn streams(file: &PerfFile, tasks: &Tasks) -> Vec<Stream> {
+pub fn streams(file: &PerfFile, tasks: &Tasks) -> Result<Vec<Stream>, String> {
     let mut queues: BTreeMap<_, Vec<&Chunk>> = BTreeMap::new();
     for chunk in file.chunks.iter().filter(|chunk| !chunk.bytes.is_empty()) {
         // The CPU has the buffer if there is one, even though a thread is named too.
         let owner = (chunk.cpu, chunk.tid.filter(|_| chunk.cpu.is_none()));
         queues.entry((owner, chunk.queue)).or_default().push(chunk);
+    }
+    let cpus: Vec<_> = queues.keys().filter_map(|((cpu, _), _)| *cpu).collect();
+    if let Some(same) = cpus.chunk_by(u32::eq).find(|same| same.len() > MOST_BUFFERS) {
+        return Err(format!("core {} has more than {MOST_BUFFERS} buffers", same[0]));
     }
     // Records need not say which buffer is theirs if there is only one.
     let is_alone = queues.len() == 1;
@@ -73,7 +81,7 @@ pub fn streams(file: &PerfFile, tasks: &Tasks) -> Vec<Stream> {
         };
         stream
     });
-    buffers.chain(samples(file)).collect()
+    Ok(buffers.chain(samples(file)).collect())
 }
 
 fn samples(file: &PerfFile) -> impl Iterator<Item = Stream> {
@@ -97,6 +105,12 @@ fn stream(file: &PerfFile, pieces: Pieces<'static>, reference_tsc: u64) -> Strea
     config.events.errata = file.features.model.map(|model| model.errata()).unwrap_or_default();
     config.events.clock = file.unit.clock;
     config.events.clock.reference_tsc = reference_tsc;
+    if file.unit.format != buffer::Format::Pt && file.unit.traces_user != file.unit.traces_kernel {
+        // A BTS record names no privilege level, so the half of the addresses stands for it.
+        let first = u64::from(file.unit.traces_kernel) << 63;
+        let last = first | u64::MAX >> 1;
+        config.filters.0[0] = AddressRange { purpose: RangeUse::Filter, first, last };
+    }
     let (pieces, format) = (Some(Arc::new(pieces)), file.unit.format);
     Stream { pieces, format, config, ..Stream::new(Bytes::new()) }
 }

@@ -172,7 +172,7 @@ impl Backend for Software {
 
     fn open(&mut self, target: Target, settings: &Settings) -> Result<(), StyleError> {
         let number = self.streams.len();
-        self.streams.push(Stream::new(self.setup.with(settings)?, target));
+        self.streams.push(Stream::new(self.setup.with(settings)?, target)?);
         self.open.insert(target, number);
         if let Target::Cpu(_) = target {
             self.cpus.add(number);

@@ -76,11 +76,11 @@ pub(super) struct Stream {
 
 impl Stream {
     /// A stream whose tracing is off.
-    pub fn new(setup: Setup, target: Target) -> Self {
-        let hardware = Hardware::new(setup.technique).expect("a setup has been checked");
+    pub fn new(setup: Setup, target: Target) -> Result<Self, ptrail_tracer::StyleError> {
+        let hardware = Hardware::new(setup.technique)?;
         let times = Times { now: 0, stated: 0 };
         let (switches, owner, place, has_32_bit_code) = Default::default();
-        Self {
+        Ok(Self {
             times,
             switches,
             is_paused: true,
@@ -90,7 +90,7 @@ impl Stream {
             hardware,
             place,
             has_32_bit_code,
-        }
+        })
     }
 
     /// Starts a thread's own stream, unless that has been done.

@@ -52,6 +52,23 @@ fn every_command_takes_it() {
     desk.run("export p --to ptrail -o capture").clean();
     desk.run("verify capture").clean();
     assert_eq!(flow(&desk, "capture"), FLOW);
+    desk.run("export p --to lldb -o bundle").clean();
+    assert_eq!(flow(&desk, "bundle"), FLOW);
+}
+
+#[test]
+fn the_processes_of_a_cpu_keep_their_code_in_a_bundle() {
+    let desk = desk();
+    let file = File::new(USER, TraceInfo { switches: 2, per_cpu: true, ..TIMED })
+        .with(at(1, 0), mmap("twos", 0x1000))
+        .with(at(2, 0), mmap("fours", 0x1000))
+        .with(at(1, 5), Record::TraceStart)
+        .with(at(1, 14), Record::Switch { out: true })
+        .with(at(2, 16), Record::Switch { out: false });
+    file.cpu(0, &visits(&[(10, 0x1000), (20, 0x1000)])).save(&desk);
+    desk.run("export p --to lldb -o bundle").clean();
+    assert_eq!(flow(&desk, "bundle --tid 1"), "1000 1002");
+    assert_eq!(flow(&desk, "bundle --tid 2"), "1000");
 }
 
 #[test]
@@ -69,7 +86,8 @@ fn both_kinds_of_compressed_record_are_read() {
 fn compressed_records_may_not_grow_without_limit() {
     let desk = desk();
     compressed(&vec![0; 20 << 20], 81).save(&desk);
-    desk.run("stats p").assert_fails(1, "grow past the limit of 200 times their size and 16 MiB");
+    desk.run_capped("stats p")
+        .assert_fails(1, "grow past the limit of 200 times their size and 16 MiB");
 }
 
 #[test]

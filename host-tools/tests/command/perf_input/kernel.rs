@@ -1,6 +1,7 @@
 //! The kernel's code and symbols.
 
 use super::*;
+use crate::saved;
 
 /// Where the kernel was linked, and where it and a module ran.
 const LINKED: u64 = 0xffff_ffff_8100_0000;
@@ -70,6 +71,15 @@ fn kcore_has_the_code_and_kallsyms_the_names() {
     assert_eq!(flow(&desk, "p --buildid-dir cache"), "missing_code");
     desk.write(format!("{place}/modules"), format!("m 64 0 - Live {MODULE:#x}\n"));
     assert_eq!(flow(&desk, "p --buildid-dir cache"), addresses(TEXT, &[16, 18]));
+    for (name, clean) in
+        [("modules", format!("m 64 0 - Live {MODULE:#x}\n")), ("kallsyms", kallsyms(TEXT))]
+    {
+        for (form, bytes) in saved::forms(&saved::upper_hex(&clean)) {
+            desk.write(format!("{place}/{name}"), bytes);
+            let listing = desk.run("insns p --buildid-dir cache").stdout;
+            assert!(listing.contains("__switch_to+0x2"), "{name}: {form}");
+        }
+    }
     desk.write(format!("{place}/kallsyms"), kallsyms(LINKED));
     assert_eq!(flow(&desk, "p --buildid-dir cache"), "missing_code");
 }

@@ -7,6 +7,7 @@ mod binaries;
 mod container;
 mod corpus;
 mod kernel;
+mod limits;
 mod setup;
 mod tasks;
 mod trace;

@@ -116,6 +116,22 @@ fn bts_is_read_whole_and_in_snapshots() {
 }
 
 #[test]
+fn bts_of_only_the_kernel_leaves_the_programs_out() {
+    const KERNEL: u64 = 0xffff_ffff_8100_0000;
+    let desk = desk();
+    // jmp; sysretq
+    desk.write("code", [0xeb, 0x00, 0x48, 0x0f, 0x07]);
+    let visit = [0x5000, KERNEL, 0, KERNEL, KERNEL + 2, 0, KERNEL + 2, 0x1000, 0];
+    let records = visit.map(u64::to_le_bytes).as_flattened().repeat(2);
+    let attribute = Attribute { exclude_user: true, exclude_kernel: false, ..USER };
+    File::new(attribute, TraceInfo { bts: true, ..TIMED }).thread(1, &records).save(&desk);
+    let input = format!("p --code code@{KERNEL}");
+    assert_eq!(flow(&desk, &input), vec![format!("{KERNEL:x} {:x}", KERNEL + 2); 2].join(" "));
+    desk.run(&format!("export {input} --to lldb -o b")).assert_fails(2, "LLDB reads only Intel PT");
+    assert!(!desk.path().join("b").exists());
+}
+
+#[test]
 fn bts_of_a_process_with_a_low_vdso_is_of_32_bit_code() {
     let desk = desk();
     // `inc eax` in 32 bits, and a prefix of the second jump in 64.

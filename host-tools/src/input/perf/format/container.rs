@@ -1,6 +1,6 @@
 //! The header of a file or a pipe, and the framing of its records.
 
-use std::io::Read;
+use std::io::{self, Read, Write};
 
 use bytes::{Buf, Bytes};
 
@@ -14,6 +14,9 @@ const SECTION_SIZE: usize = 16;
 
 /// Compressed records may grow to this many times their size, and by this many bytes more.
 const EXPANSION: (u64, u64) = (200, 16 << 20);
+
+/// The most bytes that they may grow to, whatever their size.
+const MOST_RECORDS: u64 = 4 << 30;
 
 /// The kinds of record that the perf tool writes. They have no trailer.
 pub mod kind {
@@ -137,18 +140,41 @@ impl Frame {
 
 /// The records in the payloads of all compressed records, which are one zstd stream, and what was
 /// wrong with that stream if it did not give them all.
-pub fn decompress(stream: &[u8]) -> Result<(Bytes, Option<std::io::Error>), String> {
+pub fn decompress(stream: &[u8]) -> Result<(Bytes, Option<io::Error>), String> {
     let limit = stream.len() as u64 * EXPANSION.0 + EXPANSION.1;
-    let mut records = Vec::new();
-    let outcome = zstd::Decoder::with_buffer(stream)
-        .and_then(|decoder| decoder.take(limit + 1).read_to_end(&mut records));
-    if records.len() as u64 > limit {
-        let (times, more) = (EXPANSION.0, EXPANSION.1 >> 20);
+    let copy = |to: &mut dyn Write| {
+        io::copy(&mut zstd::Decoder::with_buffer(stream)?.take(limit.min(MOST_RECORDS) + 1), to)
+    };
+    // The first pass only counts, so that a refusal takes no memory.
+    let mut size = Counter(0);
+    let _found_again_below = copy(&mut size);
+    if size.0 > limit.min(MOST_RECORDS) {
+        let (times, more, most) = (EXPANSION.0, EXPANSION.1 >> 20, MOST_RECORDS >> 30);
         return Err(format!(
-            "its compressed records grow past the limit of {times} times their size and {more} MiB"
+            "its compressed records grow past the limit of {times} times their size and {more} MiB, \
+             or {most} GiB in all"
         ));
     }
+    let mut records = Vec::new();
+    let reserved = records.try_reserve_exact(size.0.try_into().unwrap_or(usize::MAX));
+    reserved
+        .map_err(|_| format!("no memory for the {} bytes of its compressed records", size.0))?;
+    let outcome = copy(&mut records);
     // perf never ends the stream.
-    let damage = outcome.err().filter(|error| error.kind() != std::io::ErrorKind::UnexpectedEof);
+    let damage = outcome.err().filter(|error| error.kind() != io::ErrorKind::UnexpectedEof);
     Ok((records.into(), damage))
+}
+
+/// Counts the bytes that it is given, even if a copy then fails.
+struct Counter(u64);
+
+impl Write for Counter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

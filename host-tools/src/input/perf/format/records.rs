@@ -19,6 +19,8 @@ const FORK_IS_MADE_UP: u16 = 1 << 13;
 const PROT_EXEC: u32 = 4;
 /// Where an `MMAP2` has the length of its build id.
 const BUILD_ID_LENGTH: usize = 32;
+/// The kernel's `PATH_MAX`. Each child that inherits a mapping has a copy of its path.
+const LONGEST_PATH: usize = 4096;
 const AUX_TRUNCATED: u64 = 1;
 const AUX_PARTIAL: u64 = 4;
 const KSYMBOL_UNREGISTER: u16 = 1;
@@ -129,6 +131,9 @@ impl Record {
             }
             _ => of_tasks(raw.parse()?, frame.misc, own),
         };
+        if matches!(&what, Some(What::Map(map)) if map.path.as_os_str().len() > LONGEST_PATH) {
+            return Err(Malformed);
+        }
         let time = common.timestamp.filter(|&time| time != u64::MAX).unwrap_or(0);
         Ok(what.map(|what| Self { time, cpu: common.cpu.and_then(known), thread: own, what }))
     }

@@ -13,7 +13,8 @@ use super::binaries::{Binaries, Found, NotFound, part};
 use super::format::{Map, PerfFile, What};
 use super::space::{Placement, Space};
 use crate::input::modules::ModuleFile;
-use crate::input::{Files, elf, files, symbol_map};
+use crate::input::symbol_map::{Entries, module_addresses};
+use crate::input::{Files, elf, files};
 use crate::recording::{Bytes, MappedFile, Mapping, Module, Poke, Recording, Symbol};
 use crate::{Error, Result};
 
@@ -89,13 +90,11 @@ fn cached_kcore(
     let listings = binaries.caches().iter().filter_map(|cache| of_build(cache).read_dir().ok());
     let copies: BTreeSet<_> = listings.flatten().flatten().map(|entry| entry.path()).collect();
     copies.into_iter().rev().find(|copy| {
-        let [symbols, modules] = ["kallsyms", "modules"].map(|name| {
-            String::from_utf8_lossy(&files::map_plain(&copy.join(name)).unwrap_or_default())
-                .into_owned()
-        });
-        let is_listed =
-            |map: &&Map| !is_module(map) || modules.contains(&format!("{:#x}", map.address));
-        symbol_map::address_of(&symbols, anchor.0) == Some(anchor.1) && maps.iter().all(is_listed)
+        let [symbols, modules] = ["kallsyms", "modules"]
+            .map(|name| files::map_plain(&copy.join(name)).unwrap_or_default());
+        let modules = module_addresses(&modules);
+        maps.iter().all(|map| !is_module(map) || modules.contains(&map.address))
+            && Entries::parse(&symbols).address_of(anchor.0) == Some(anchor.1)
     })
 }
 
@@ -117,17 +116,14 @@ fn add_symbols(
             .find_map(|path| Some((path.clone(), files::map_plain(&path)?))),
     };
     let Some((path, bytes)) = found else { return Ok(()) };
-    let mut text = String::from_utf8_lossy(&bytes);
-    let shift = |(name, address): Anchor<'_>| {
-        Some(address.wrapping_sub(symbol_map::address_of(&text, name)?))
-    };
+    let mut entries = Entries::parse(&bytes);
+    let shift = |(name, address): Anchor<'_>| Some(address.wrapping_sub(entries.address_of(name)?));
     let shift = anchor.and_then(shift).unwrap_or(0);
     // A list from another boot has the modules in other places.
     if is_cached || shift != 0 {
-        let own = text.split_inclusive('\n').filter(|line| !line.trim_end().ends_with(']'));
-        text = own.collect::<String>().into();
+        entries.drop_modules();
     }
-    match symbol_map::add(&path, &text, shift, recording) {
+    match entries.add(&path, shift, recording) {
         Err(error) if given.is_none() => recording.notes.push(error.to_string()),
         other => other?,
     }
@@ -184,7 +180,7 @@ fn add_vmlinux(
 
 /// Where the `.text` of `vmlinux` was. If it has no symbols, the anchor is taken for its start.
 fn text_address(vmlinux: &[u8], anchor: Option<Anchor<'_>>) -> Option<u64> {
-    let elf = object::File::parse(vmlinux).ok()?;
+    let elf = elf::parse(vmlinux).ok()?;
     let text = elf.section_by_name(".text")?.address();
     let Some((name, address)) = anchor else { return Some(text) };
     let linked = elf.symbol_by_name(name).map_or(text, |symbol| symbol.address());
@@ -200,7 +196,7 @@ fn add_modules(
 ) {
     let (mut missing, mut addresses) = (BTreeSet::new(), None);
     // A module is loaded once. Each further record of it would cost a copy of its code.
-    let mut seen = BTreeSet::new();
+    let (mut seen, mut loaded) = (BTreeSet::new(), BTreeSet::new());
     for map in maps.iter().filter(|map| !is_module(map) || seen.insert(map.path.file_name())) {
         let module = binaries.module(map);
         let has_it =
@@ -211,7 +207,8 @@ fn add_modules(
         } else if is_module(map) {
             let is_loaded = binaries.find(&[&map.path], &module.build_id).is_ok_and(|found| {
                 let addresses = addresses.get_or_insert_with(|| symbol_addresses(recording));
-                relocatable::add(&found.bytes, &module, addresses, recording).is_some()
+                loaded.insert(files::identity(&found.path))
+                    && relocatable::add(&found.bytes, &module, addresses, recording).is_some()
             });
             missing.extend((!is_loaded).then_some(name));
             recording.image.modules.push(Module { file_offset: None, ..module });

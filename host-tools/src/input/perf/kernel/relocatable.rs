@@ -21,7 +21,7 @@ pub fn add(
     addresses: &HashMap<String, Option<u64>>,
     recording: &mut Recording,
 ) -> Option<()> {
-    let file = object::File::parse(bytes).ok().filter(|it| it.kind() == ObjectKind::Relocatable)?;
+    let file = elf::parse(bytes).ok().filter(|it| it.kind() == ObjectKind::Relocatable)?;
     let text = file.section_by_name(".text")?;
     let mut code = text.data().ok()?.to_vec();
     let mut unknown = Vec::new();
