@@ -101,7 +101,10 @@ impl Stream {
 
     /// The offset just past the newest byte.
     pub fn size(&self) -> u64 {
-        let of_ring = || ptrail::Budget::finish(|_| self.ring().size());
+        let of_ring = || {
+            let mut ring = self.ring();
+            ptrail::Budget::finish(|_| ring.size())
+        };
         self.pieces.as_ref().map_or_else(of_ring, |pieces| pieces.end())
     }
 
