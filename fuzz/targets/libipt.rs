@@ -14,6 +14,7 @@ use ptrail::buffer::Format;
 use ptrail::cpu::Errata;
 use ptrail::event::Kind;
 use ptrail::flow::{Config, Instruction, arena_size};
+use ptrail::packet::Error::UnknownOpcode;
 use ptrail::packet::{self, Packet};
 use ptrail::x86::Class;
 use ptrail_fuzz::{Decoder, Log, Scene, Seen, Segments, arena, copy};
@@ -41,13 +42,17 @@ fn compare_packets(config: &pt_config, trace: &[u8]) {
         let mut ours = packet::Decoder::new(trace, Errata::empty()).peekable();
         ours.peek().map(|first| pt_pkt_sync_set(decoder, first.offset));
         for located in ours {
-            let Ok(packet) = located.packet else { break };
             let size = pt_pkt_next(decoder, &mut theirs, size_of::<pt_packet>());
+            let Ok(packet) = located.packet else {
+                assert!(size < 0 || located.packet != Err(UnknownOpcode), "{located:x?}");
+                break;
+            };
             let it = theirs.payload;
-            let (kind, payload, their_payload) = match packet {
+            let (type_, payload, their_payload) = match packet {
                 _ if size < 0 => break,
-                Packet::Tnt(tnt) | Packet::LongTnt(tnt) => {
-                    (theirs.type_, tnt.payload(), 1 << it.tnt.bit_size | it.tnt.payload)
+                Packet::Tnt(tnt) => (pt_packet_type_ppt_tnt_8, tnt.payload(), outcomes(it.tnt)),
+                Packet::LongTnt(tnt) => {
+                    (pt_packet_type_ppt_tnt_64, tnt.payload(), outcomes(it.tnt))
                 }
                 Packet::Tip(ip) => (pt_packet_type_ppt_tip, ip.payload(), it.ip.ip),
                 Packet::TipPge(ip) => (pt_packet_type_ppt_tip_pge, ip.payload(), it.ip.ip),
@@ -59,15 +64,41 @@ fn compare_packets(config: &pt_config, trace: &[u8]) {
                 Packet::Mtc(ctc) => (pt_packet_type_ppt_mtc, ctc.into(), it.mtc.ctc.into()),
                 Packet::Cyc(count) => (pt_packet_type_ppt_cyc, count, it.cyc.value),
                 Packet::Ptw { payload, .. } => (pt_packet_type_ppt_ptw, payload, it.ptw.payload),
-                _ => (theirs.type_, 0, 0),
+                Packet::Cbr(ratio) => (pt_packet_type_ppt_cbr, ratio.into(), it.cbr.ratio.into()),
+                Packet::Mnt(payload) => (pt_packet_type_ppt_mnt, payload, it.mnt.payload),
+                other => (kind(other), 0, 0),
             };
             assert_eq!(
-                (located.size as c_int, kind, payload),
+                (located.size as c_int, type_, payload),
                 (size, theirs.type_, their_payload),
                 "{located:x?}"
             );
         }
         pt_pkt_free_decoder(decoder);
+    }
+}
+
+fn outcomes(tnt: pt_packet_tnt) -> u64 {
+    1 << tnt.bit_size | tnt.payload
+}
+
+/// libipt's type for a packet whose payload is not compared.
+fn kind(packet: Packet) -> pt_packet_type {
+    match packet {
+        Packet::Pad => pt_packet_type_ppt_pad,
+        Packet::ModeExec { .. } | Packet::ModeTsx { .. } => pt_packet_type_ppt_mode,
+        Packet::Tma { .. } | Packet::CorruptTma => pt_packet_type_ppt_tma,
+        Packet::Psb => pt_packet_type_ppt_psb,
+        Packet::PsbEnd => pt_packet_type_ppt_psbend,
+        Packet::Ovf => pt_packet_type_ppt_ovf,
+        Packet::TraceStop => pt_packet_type_ppt_stop,
+        Packet::ExStop { .. } => pt_packet_type_ppt_exstop,
+        Packet::Mwait(_) => pt_packet_type_ppt_mwait,
+        Packet::Pwre(_) => pt_packet_type_ppt_pwre,
+        Packet::Pwrx(_) => pt_packet_type_ppt_pwrx,
+        Packet::Cfe { .. } => pt_packet_type_ppt_cfe,
+        Packet::Evd { .. } => pt_packet_type_ppt_evd,
+        _ => pt_packet_type_ppt_unknown,
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use ptrail::flow::Gap;
 
-use crate::output::printable;
+use crate::message::printable;
 
 /// The result of anything that a command does.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;

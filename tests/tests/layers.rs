@@ -43,3 +43,8 @@ fn assert_layered(folder: &str) {
 fn the_core_is_layered() {
     assert_layered("core/src");
 }
+
+#[test]
+fn the_host_library_is_layered() {
+    assert_layered("host-tools/src");
+}

@@ -203,7 +203,7 @@ fn random_operations_agree_with_the_model() {
             let [expected, outcome] = act(&mut real, &mut model, random);
             assert_eq!(outcome, expected, "seed {seed}, step {step}");
             assert_eq!(real.backend().open, model.buffers, "seed {seed}, step {step}");
-            assert_eq!(real.plan(), model.plan.as_ref());
+            assert_eq!(real.is_per_cpu(), model.plan.as_ref().is_some_and(|plan| plan.per_cpu));
             let targets: HashSet<_> = real.targets().collect();
             assert_eq!(targets, model.buffers.keys().copied().collect());
             refusals.extend(outcome.err().as_ref().map(discriminant));

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use clap::Parser;
 use ptrail_tools::command::Command;
+use ptrail_tools::files::Files;
 use ptrail_tools::input::lldb::description::Description;
-use ptrail_tools::input::{self, Files, PerfFlags};
+use ptrail_tools::input::{self, PerfFlags};
 use ptrail_tools::output::Output;
 use ptrail_tools::serve::{Process, talk};
 
@@ -53,7 +54,7 @@ pub fn run_a_command(file: &Path, choices: &mut Choices) {
         _ = std::fs::create_dir(&cache);
         (flags.symfs, flags.buildid_dir) = (Some(folder.into()), Some(cache.clone()));
     }
-    let Ok(recording) = input::read_with(file, None, &flags, &mut Files::default()) else { return };
+    let Ok(recording) = input::read(file, None, &flags, &mut Files::default()) else { return };
     let names_nothing = recording.binaries.is_empty()
         && recording.image.modules.iter().all(|module| module.build_id.is_empty());
 

@@ -36,7 +36,9 @@ pub struct Asid {
 #[repr(C)]
 pub struct Instruction {
     pub ip: u64,
-    kinds: [c_int; 3],
+    isid: c_int,
+    pub mode: c_int,
+    class: c_int,
     pub raw: [u8; 15],
     pub size: u8,
     flags: u32,

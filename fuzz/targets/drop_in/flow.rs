@@ -5,6 +5,8 @@ use std::ffi::{CString, c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::{fs, slice};
 
+use ptrail::cpu::Mode;
+use ptrail::x86;
 use ptrail_fuzz::{Choices, Scene, copy};
 
 use crate::api::*;
@@ -92,6 +94,9 @@ fn check_fresh(instruction: &Instruction, sections: &Sections) {
     let (raw, mut now) = (&instruction.raw[..instruction.size.into()], [0; 15]);
     let count = read(sections, instruction.ip, &mut now).min(raw.len());
     assert!(count > 0 && now[..count] == raw[..count], "stale code at {:#x}", instruction.ip);
+    let mode = [Mode::Bits16, Mode::Bits32, Mode::Bits64][instruction.mode as usize - 1];
+    let length = x86::decode(raw, mode).map(|decoded| decoded.length);
+    assert_eq!(length, Ok(instruction.size), "stale flow at {:#x}", instruction.ip);
 }
 
 /// A file with all the code of a scene, and a section cache.

@@ -115,8 +115,7 @@ impl<'a> Timeline<'a> {
 
     /// The same for mapped files, each given as a record and its bytes, which are not copied.
     ///
-    /// A file that takes the place of nothing comes and goes with no pass over a decoder's cache.
-    /// So what was cached of it still decodes at a time when it is not mapped.
+    /// A file that takes the place of nothing comes with no pass over a decoder's cache.
     pub fn of_files<'c>(
         files: impl Iterator<Item = (Code<'c>, Bytes)>,
         patches: &[Patch<'_>],
@@ -141,7 +140,7 @@ impl<'a> Timeline<'a> {
         self
     }
 
-    fn build(mut versions: Vec<Version<'a>>, makes_stale: &[bool], patches: &[Patch<'_>]) -> Self {
+    fn build(mut versions: Vec<Version<'a>>, contested: &[bool], patches: &[Patch<'_>]) -> Self {
         let mut edits: Vec<_> = (patches.iter())
             .map(|&Patch { scope, time, address, old, new }| Edit {
                 place: Patch { scope, time, address, old: &[], new: &[] },
@@ -153,11 +152,12 @@ impl<'a> Timeline<'a> {
         let size_of = |edit: &Edit| edit.old.len().max(edit.new.len()) as u64;
 
         let (mut times, mut changes) = (Vec::new(), Vec::new());
-        for (version, &makes_stale) in versions.iter().zip(makes_stale) {
+        for (version, &is_contested) in versions.iter().zip(contested) {
             let (Code { from, until, address: first, .. }, last) = (version.place, version.last());
             for time in [Some(from), until].into_iter().flatten() {
                 times.push(time);
-                changes.extend(makes_stale.then_some(Change { time, first, last }));
+                let is_stale = is_contested || Some(time) == until;
+                changes.extend(is_stale.then_some(Change { time, first, last }));
             }
         }
         for edit in &edits {

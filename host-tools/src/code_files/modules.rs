@@ -8,7 +8,7 @@ use ptrail::capture::Symbol;
 
 use super::Executed;
 use super::stand_in::{self, Form};
-use crate::input::Files;
+use crate::files::{self, Files};
 use crate::recording::{Binary, Bytes, Recording};
 
 /// An ELF file with code of a process.
@@ -81,7 +81,7 @@ impl<'a> Modules<'a> {
         code: &Executed,
         taken: &mut Vec<RangeInclusive<u64>>,
     ) -> Option<ModuleFile<'a>> {
-        let path = Some(&*binary.path).filter(|path| Binary::is_plain_file(path))?;
+        let path = Some(&*binary.path).filter(|path| files::is_plain(path))?;
         let bytes = self.files.read(path).ok()?;
         let file = object::File::parse(&bytes[..]).ok()?;
         let first = file.segments().next()?.address().wrapping_add(binary.shift);

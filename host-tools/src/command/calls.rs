@@ -4,11 +4,11 @@ use ptrail::view::{self, Change, Report, Role, Step};
 
 use super::crash::{self, FaultFlags};
 use super::stacks::{self, Watcher};
-use crate::Result;
-use crate::decode::{self, Origin};
+use crate::decode;
 use crate::input::Input;
 use crate::output::{Annotation, Append, ColorFlag, Output};
-use crate::recording::Recording;
+use crate::recording::{Origin, Recording};
+use crate::{Error, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,7 +38,11 @@ impl Calls {
     pub fn run(&self, out: &mut Output) -> Result {
         let recording = self.input.open_with_binaries(out)?;
         recording.selection.refuse_counts("calls")?;
-        decode::require_flow(&recording)?;
+        let verdict = match decode::require_flow(&recording) {
+            // The selection may lie within a gap, which is then shown.
+            Err(Error::NothingSelected) if !self.stack => Err(Error::NothingSelected),
+            verdict => Ok(verdict?),
+        };
         let sections = recording.image.sections();
         let annotation = Annotation::new(&recording, &sections, self.color.is_on());
         let mut printer = Printer {
@@ -52,7 +56,7 @@ impl Calls {
             has_switches: recording.has_switches(),
         };
         stacks::follow(&recording, &self.fault, crash::crashed_first(&recording), &mut printer);
-        Ok(())
+        verdict
     }
 
     fn shows(&self, step: &Step<'_>) -> bool {

@@ -6,10 +6,10 @@ use ptrail::Budget;
 use ptrail::view::{self, Annotate, Frame, Record, Role, Step, Tail, TailOptions};
 
 use super::stacks::{self, Watcher};
-use crate::decode::{Decoding, Origin};
+use crate::decode::Decoding;
 use crate::input::values::number;
 use crate::output::{Annotation, Append, Output};
-use crate::recording::{Recording, Stream};
+use crate::recording::{Origin, Recording, Stream};
 
 /// How many frames are kept, of all tasks together.
 pub(super) const FRAMES: usize = 4096;
@@ -57,13 +57,17 @@ impl FaultFlags {
         let mut frames = vec![Frame::BLANK; FRAMES];
         let mut calls = view::Calls::new(&mut frames, self.offset(decoding, stream));
         decoding.with_decoder(stream, &stream.config, |decoder| {
-            let mut wanted = true;
+            let (mut wanted, progress) = (true, &decoding.recording().progress);
+            progress.begin(stream.size());
             while wanted {
+                let before = decoder.offset();
                 let observe = &mut |step: &Step<'_>| wanted &= watcher.step(step);
                 if calls.poll(decoder, &mut { SLICE }, observe).is_ready() {
                     break;
                 }
+                progress.advance(decoder.offset().saturating_sub(before));
             }
+            progress.end();
             watcher.end(&calls, decoder.time());
         });
     }

@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 
 use crate::Result;
 use crate::decode::parallel::{Consumer, Feed, Work};
-use crate::decode::{Decoding, Follower, Order, Origin};
+use crate::decode::{Decoding, Follower, Order};
 use crate::output::{Format, Listing, Memory, Output, Printer};
-use crate::recording::Recording;
+use crate::recording::{Origin, Recording};
 
 /// How to show the flow.
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -35,16 +35,20 @@ impl FlowFlags {
     ) -> Result {
         let (image, sections) = (&recording.image, recording.image.sections());
         let varies = recording.capture.is_some() || !image.mapped.timeline().is_empty();
+        let order = Order::natural(recording);
+        // Addresses have no headings, and a note at each migration of a thread would bury the others.
+        let is_named = self.format != Format::Addr || order == Order::ByStream;
         let lister = || Lister {
             printer: self.format.printer(Listing::new(recording, &sections), self.timestamps),
             show: &show,
             recording,
             varies,
+            names_streams: is_named && recording.streams.len() > 1,
             place: None,
             titles: FxHashMap::default(),
         };
         let mut decoding = Decoding::new(recording);
-        decoding.share(Order::natural(recording), lister, out, drop);
+        decoding.share(order, lister, out, drop);
         decoding.verdict()
     }
 }
@@ -58,6 +62,7 @@ struct Lister<'a, F> {
     recording: &'a Recording,
     /// Whether code and symbols depend on the process and the time.
     varies: bool,
+    names_streams: bool,
     place: Option<Place>,
     titles: FxHashMap<Option<Thread>, Arc<str>>,
 }
@@ -102,12 +107,12 @@ where
     Self: Sink,
 {
     fn enter(&mut self, origin: Origin<'_>) {
-        let Lister { printer, recording, place, titles, .. } = self.lister;
+        let Lister { printer, recording, names_streams, place, titles, .. } = self.lister;
         let Origin { stream, index, thread } = origin;
         (self.pid, self.owes_title) = (origin.pid(), true);
         let last = place.replace((index, thread));
         if last.is_none_or(|(last, _)| last != index) {
-            printer.stream(self.out, stream.source, recording.streams.len() > 1);
+            printer.stream(self.out, stream.source, *names_streams);
         }
         if !stream.switches.is_empty() && last != *place {
             let title =

@@ -10,9 +10,10 @@ use ptrail::view::Thread;
 use ptrail_capture::{Loaded, Traced};
 
 use crate::input::Input;
-use crate::input::capture::{self, Found};
-use crate::output::{Append, Output, printable};
-use crate::recording::{Recording, Source};
+use crate::input::capture;
+use crate::message::printable;
+use crate::output::{Append, Output};
+use crate::recording::{Found, Recording, Source};
 use crate::{Result, decode};
 
 const EXAMPLES: &str = "\

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use super::crash::FaultFlags;
 use crate::decode::Decoding;
 use crate::input::Input;
-use crate::input::capture::some_of;
+use crate::message::some_of;
 use crate::output::Output;
 use crate::serve::{Listener, Process, talk};
 use crate::{Error, Result};

@@ -8,8 +8,8 @@ use ptrail::view::{Calls, Frame, Step, Thread};
 use rustc_hash::FxHashMap;
 
 use super::crash::{FRAMES, FaultFlags};
-use crate::decode::{Decoder, Decoding, Follower, Order, Origin};
-use crate::recording::Recording;
+use crate::decode::{Decoder, Decoding, Follower, Order};
+use crate::recording::{Origin, Recording};
 
 /// How many frames all threads keep together, and the least that each does.
 const ALL_FRAMES: usize = 64 * FRAMES;

@@ -12,10 +12,10 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::decode::parallel::{Consumer, Feed, Work};
-use crate::decode::{Decoding, Follower, Order, Origin};
+use crate::decode::{Decoding, Follower, Order};
 use crate::input::Input;
 use crate::output::{Append, Output, ReportFormat, describe};
-use crate::recording::{Recording, Source};
+use crate::recording::{Origin, Recording, Source};
 
 const EXAMPLES: &str = "\
 Examples:

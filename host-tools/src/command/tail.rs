@@ -108,7 +108,7 @@ impl Tail {
                 .map(|stream| self.select(&decoding, stream, unit))
                 .collect();
             let lanes = recording.streams.iter().zip(records.iter().map(Vec::as_slice));
-            merge(out, &annotation, &decoding, lanes.collect());
+            merge(out, &annotation, lanes.collect());
             return Ok(());
         }
         let streams: Vec<_> = crash::crashed_first(&recording).iter().map(|it| it.stream).collect();
@@ -133,7 +133,7 @@ impl Tail {
         }
         if self.merge {
             let lanes = tails.iter().map(|(stream, tail)| (*stream, tail.records()));
-            merge(out, &annotation, &decoding, lanes.collect());
+            merge(out, &annotation, lanes.collect());
             return Ok(());
         }
         for (stream, tail) in &tails {
@@ -233,14 +233,9 @@ fn summarise(out: &mut Output, annotation: &Annotation, records: &[Record]) {
     }
 }
 
-fn merge(
-    out: &mut Output,
-    annotation: &Annotation,
-    decoding: &Decoding<'_>,
-    tails: Vec<(&Stream, &[Record])>,
-) {
+fn merge(out: &mut Output, annotation: &Annotation, tails: Vec<(&Stream, &[Record])>) {
     let lanes = tails.iter().map(|(stream, records)| {
-        Lane::new(Annotation::lane_of(stream), *records, decoding.reach(stream))
+        Lane::new(Annotation::lane_of(stream), *records, decode::lowest_tsc(stream))
     });
     let resolutions = tails.iter().map(|(stream, _)| {
         let mut packets = decode::packets(stream).take(PACKETS_TO_AN_MTC);

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::input::{ElfFile, Files, capture};
-use crate::output::{Append, Output, printable};
+use crate::files::Files;
+use crate::input::{ElfFile, capture};
+use crate::message::printable;
+use crate::output::{Append, Output};
 use crate::recording::Module;
 use crate::verify::Report;
 use crate::{Error, Result};

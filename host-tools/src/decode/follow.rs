@@ -6,13 +6,13 @@ use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
 use ptrail::flow::{Config, Sink};
-use ptrail::view::{Thread, Threads};
+use ptrail::view::Threads;
 
 use super::gate::Gate;
 use super::lane::Lane;
 use super::select::Selector;
 use super::{Decoder, Decoding, Watch, lowest_tsc};
-use crate::recording::{Recording, Selection, Stream};
+use crate::recording::{Origin, Recording, Selection, Stream};
 
 /// The order in which the items of several streams come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,32 +32,6 @@ impl Order {
     /// For results that only add items up, to which the order matters only if some are counted off.
     pub fn for_sums(recording: &Recording) -> Self {
         if recording.selection.has_counts() { Self::natural(recording) } else { Self::ByStream }
-    }
-}
-
-/// Where items come from.
-#[derive(Clone, Copy, Debug)]
-pub struct Origin<'a> {
-    /// The stream.
-    pub stream: &'a Stream,
-    /// Its place in the recording's list.
-    pub index: usize,
-    /// The thread, if it is known.
-    pub thread: Option<Thread>,
-}
-
-impl<'a> Origin<'a> {
-    /// Each stream of `recording`, with its thread if it is the trace of one.
-    pub fn of_streams(recording: &'a Recording) -> Vec<Self> {
-        let origin =
-            |(index, stream): (_, &'a Stream)| Self { stream, index, thread: stream.thread() };
-        recording.streams.iter().enumerate().map(origin).collect()
-    }
-
-    /// The process whose code runs.
-    pub fn pid(&self) -> Option<u32> {
-        let switched = self.thread.filter(|_| !self.stream.switches.is_empty());
-        switched.map(|thread| thread.pid).or(self.stream.pid)
     }
 }
 
@@ -107,7 +81,7 @@ impl<'a> Decoding<'a> {
         while let Some(Reverse((_, index))) = waiting.pop() {
             let stream: &Stream = &streams[index];
             let lane = lanes[index].get_or_insert_with(|| {
-                let size = self.arena_size(stream);
+                let size = self.arena_size(stream, if merged { streams.len() } else { 1 });
                 let arena = spare.pop_if(|arena: &mut &mut [_]| arena.len() >= size);
                 let arena = arena.unwrap_or_else(|| {
                     let slot = arenas.next().expect("there is one for each stream");

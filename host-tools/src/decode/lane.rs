@@ -8,7 +8,8 @@ use ptrail::view::{Thread, Threads};
 
 use super::gate::Gate;
 use super::select::Selector;
-use super::{Decoder, Follower, Origin, Watch};
+use super::{Decoder, Follower, Watch};
+use crate::recording::Origin;
 
 /// Whether to go on, and the time at which the stream does unless it has ended.
 type Flow = ControlFlow<(), Option<u64>>;

@@ -9,7 +9,7 @@ mod select;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
-pub use follow::{Follower, Order, Origin};
+pub use follow::{Follower, Order};
 use ptrail::Budget;
 use ptrail::buffer::{Format, bts};
 use ptrail::event::{self, Event, Kind};
@@ -17,8 +17,11 @@ use ptrail::flow::{self, Block, Detail, Gap, Reason, Sink};
 use ptrail::image::Section;
 use ptrail::packet;
 
-use crate::recording::{Code, Mapping, Recording, Stream, StreamTrace};
+use crate::recording::{Code, Mapping, Origin, Recording, Stream, StreamTrace};
 use crate::{Error, Result};
+
+/// How many blocks the caches of all live decoders hold together, which takes 128 MiB.
+const ALL_BLOCKS: usize = 1 << 21;
 
 /// The core's decoder, over a stream and the code of a recording.
 pub type Decoder<'a> = flow::Decoder<'a, StreamTrace<'a>, Code<'a>>;
@@ -76,14 +79,20 @@ impl<'a> Decoding<'a> {
         config: &flow::Config,
         view: impl FnOnce(&mut Decoder<'_>) -> T,
     ) -> T {
-        view(&mut self.decoder(&mut Box::new_uninit_slice(self.arena_size(stream)), stream, config))
+        view(&mut self.decoder(
+            &mut Box::new_uninit_slice(self.arena_size(stream, 1)),
+            stream,
+            config,
+        ))
     }
 
-    fn arena_size(&self, stream: &Stream) -> usize {
+    /// The size of the arena for `stream`, when so many decoders are `live` at once.
+    fn arena_size(&self, stream: &Stream, live: usize) -> usize {
         // The cache's index is cleared at the start, so a short trace is faster with a small one.
         // Very many short ones may be decoded side by side, and then get less.
         let least = ((1 << 20) / self.recording.streams.len().max(1)).clamp(1 << 6, 1 << 12);
-        flow::arena_size(stream.held().clamp(least, 1 << 19))
+        let most = (ALL_BLOCKS / live).clamp(1 << 14, 1 << 19);
+        flow::arena_size(stream.held().clamp(least, most))
     }
 
     fn decoder<'d>(
@@ -98,17 +107,10 @@ impl<'a> Decoding<'a> {
             .expect("`arena_size` gives no less than the minimum")
     }
 
-    /// An arena that suits each of the streams.
-    fn arena_for_all(&self) -> Box<[MaybeUninit<u8>]> {
+    /// An arena that suits each of the streams, for one of so many `workers`.
+    fn arena_for_all(&self, workers: usize) -> Box<[MaybeUninit<u8>]> {
         let largest = self.recording.streams.iter().max_by_key(|stream| stream.held());
-        Box::new_uninit_slice(largest.map_or(0, |stream| self.arena_size(stream)))
-    }
-
-    /// The time to which `stream` reaches back, if it has any.
-    pub fn reach(&self, stream: &Stream) -> Option<u64> {
-        self.with_decoder(stream, &stream.config, |decoder| {
-            Budget::finish(|budget| ptrail::view::reach(decoder, budget))
-        })
+        Box::new_uninit_slice(largest.map_or(0, |stream| self.arena_size(stream, workers)))
     }
 
     /// Succeeds if any instruction was proven, and otherwise gives the likeliest cause.

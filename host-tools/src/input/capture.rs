@@ -6,32 +6,19 @@ use std::sync::Arc;
 use ptrail::buffer::Fault;
 use ptrail::capture::{self, Cause, Format, MAGIC};
 use ptrail::view::Thread;
-use ptrail_capture::{Loaded, Log, Loss, Timeline, Traced};
+use ptrail_capture::{Log, Timeline, Traced};
 
-use crate::output::printable;
-use crate::recording::{Bytes, Module, Reason, Recording, Source, Stream, Symbol, ThreadName};
+use crate::message::{printable, some_of};
+use crate::recording::{
+    Bytes, Found, Module, Reason, Recording, Source, Stream, Symbol, ThreadName,
+};
 use crate::{Error, Result};
 
 /// The note on a trace that no processor wrote.
 pub(super) const EMULATED: &str = "this trace is emulated: software wrote it, and no processor";
 
-/// How many lines or losses are named before the rest are counted.
-const MOST_NAMED: usize = 10;
-
 /// How far a symbol of unknown size reaches at most.
 const LABEL_REACH: u64 = 4096;
-
-/// A capture that was found in the input.
-#[derive(Clone, Debug)]
-pub struct Found {
-    /// The capture as a file, even if it came from a log.
-    pub file: Bytes,
-    /// The line at which each of the log's captures begins, oldest first. A file has none.
-    pub dumps: Vec<usize>,
-    /// Which of those it is, from one.
-    pub chosen: usize,
-    damaged_lines: Vec<usize>,
-}
 
 /// Finds the capture that `bytes` are, or hold as a log: the `dump`th, or else the newest.
 pub fn find(path: &Path, bytes: &Bytes, dump: Option<usize>) -> Result<Option<Found>> {
@@ -67,42 +54,6 @@ pub fn find(path: &Path, bytes: &Bytes, dump: Option<usize>) -> Result<Option<Fo
         chosen,
         damaged_lines: dump.damaged_lines.clone(),
     }))
-}
-
-/// The first few of `items`, and how many more there are.
-pub(crate) fn some_of(items: impl ExactSizeIterator<Item: ToString>) -> String {
-    let more = items.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
-    let named = items.take(MOST_NAMED).map(|item| item.to_string());
-    named.chain(more.map(|more| format!("and {more} more"))).collect::<Vec<_>>().join(", ")
-}
-
-impl Found {
-    /// Reads its records.
-    pub fn load(&self) -> Loaded<'_> {
-        Loaded::read(&self.file).expect("`find` has checked the start of the file")
-    }
-
-    /// What is lost, and the lines of the log that are to blame, or `None` if it is whole.
-    pub fn damage(&self, losses: &[Loss]) -> Option<String> {
-        let lines = some_of(self.damaged_lines.iter());
-        let blame = match self.damaged_lines.len() {
-            0 => String::new(),
-            1 => format!("line {lines} of the log is damaged; "),
-            _ => format!("lines {lines} of the log are damaged; "),
-        };
-        (!losses.is_empty()).then(|| blame + &some_of(losses.iter()))
-    }
-
-    /// Which of several dumps this is.
-    pub fn choice(&self) -> Option<String> {
-        let (count, lines) = (self.dumps.len(), some_of(self.dumps.iter()));
-        (count > 1).then(|| {
-            format!(
-                "the log has {count} dumps, at lines {lines}; this is dump {}, and --dump chooses",
-                self.chosen
-            )
-        })
-    }
 }
 
 /// The CPU or thread of a stream.

@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
+use super::elf;
 use super::modules::ModuleFile;
 use super::symbol_map::SymbolMap;
 use super::values::number;
-use super::{Files, elf};
 use crate::Error;
+use crate::files::Files;
 use crate::recording::{Mapping, Module, Recording};
 
 /// The flags that supply code.

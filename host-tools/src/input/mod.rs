@@ -7,7 +7,6 @@ pub mod capture;
 mod code;
 pub mod dump;
 pub mod elf;
-mod files;
 pub mod lldb;
 pub mod modules;
 mod named;
@@ -22,14 +21,13 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use code::{CodeFlags, ElfFile};
-pub use files::Files;
-pub(crate) use files::as_file;
 pub use perf::PerfFlags;
 pub use selection::{SelectionFlags, TimeSpan};
 pub use setup::{SetupFlags, address_filters};
 
+use crate::files::Files;
 use crate::output::Output;
-use crate::recording::Recording;
+use crate::recording::{Found, Recording};
 use crate::work::Jobs;
 use crate::{Error, Result};
 
@@ -67,7 +65,7 @@ impl Input {
     pub fn open(&self, out: &mut Output) -> Result<Recording> {
         let recording = Recording { progress: out.progress.clone(), ..self.open_quietly()? };
         recording.notes.iter().for_each(|note| out.note(format_args!("{note}")));
-        let is_empty = |found: &capture::Found| found.load().capture.streams.is_empty();
+        let is_empty = |found: &Found| found.load().capture.streams.is_empty();
         if recording.streams.is_empty() && recording.capture.as_ref().is_some_and(is_empty) {
             return Err(Error::file(&self.path, "the capture has no stream of trace"));
         }
@@ -97,7 +95,7 @@ impl Input {
     /// Reads the input and applies the flags.
     pub fn open_quietly(&self) -> Result<Recording> {
         let mut files = Files::default();
-        let mut recording = read_with(&self.path, self.dump, &self.perf, &mut files)?;
+        let mut recording = read(&self.path, self.dump, &self.perf, &mut files)?;
         if recording.streams.len() > MOST_STREAMS {
             return Err(Error::file(
                 &self.path,
@@ -113,13 +111,9 @@ impl Input {
     }
 }
 
-/// Reads the recording at `path`, in whichever format it is. `dump` chooses among those of a log.
-pub fn read(path: &Path, dump: Option<usize>, files: &mut Files) -> Result<Recording> {
-    read_with(path, dump, &PerfFlags::default(), files)
-}
-
-/// As [`read`], with flags that say where the binaries of a perf.data are.
-pub fn read_with(
+/// Reads the recording at `path`, in whichever format it is. `dump` chooses among those of a log,
+/// and `flags` say where the binaries of a perf.data are.
+pub fn read(
     path: &Path,
     dump: Option<usize>,
     flags: &PerfFlags,

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use object::Object;
 
 use super::elf::{self, Elf, ElfError, Layout};
-use crate::output::printable;
+use crate::message::printable;
 use crate::recording::{Binary, Bytes, MappedFile, Module, Recording, Symbols};
 
 /// No linker makes more executable segments than the first of these. Those that a file has beyond

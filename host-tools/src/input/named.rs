@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
-use super::files;
 use super::modules::ModuleFile;
+use crate::files;
 use crate::recording::{Module, Recording};
 
 /// Adds the symbols and source lines of each such binary that no flag has given. Their code is not

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use ptrail::cpu::WallClock;
+use ptrail::view::Switch;
 
-use super::capture::some_of;
 use super::values::number;
+use crate::message::some_of;
 use crate::recording::{Recording, Selection, Source, Stream};
 use crate::{Error, Result};
 
@@ -100,7 +101,8 @@ impl SelectionFlags {
         }
         recording.streams.retain(is_wanted);
         // Unless a thread has to be picked out of a CPU's flow, that is all there is to do.
-        let picks = recording.has_switches();
+        let is_shared = |it: &Stream| !matches!(it.switches[..], [] | [Switch { time: 0, .. }]);
+        let picks = recording.streams.iter().any(is_shared);
         let (pid, tid) = (pid.filter(|_| picks), tid.filter(|_| picks));
         recording.selection = Selection { pid, tid, ..selection };
         Ok(())

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use ptrail_capture::text;
 
-use super::Files;
 use super::code::split_number;
 use super::values::number;
+use crate::files::Files;
+use crate::message::printable;
 use crate::recording::{Recording, Symbol};
 use crate::{Error, Result};
 
@@ -94,7 +95,7 @@ impl Entries {
             return Err(Error::file(path, cause));
         }
         recording.notes.extend(strays.map(|(first, count)| {
-            let path = crate::output::printable(&path.display().to_string());
+            let path = printable(&path.display().to_string());
             format!("{path}: left out lines that are no symbols: {count}, from line {first} on")
         }));
 

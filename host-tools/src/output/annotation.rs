@@ -12,8 +12,7 @@ use ptrail::view::{Annotate, Role, Switch, Thread};
 
 use super::Listing;
 use super::source::Sources;
-use crate::decode::Origin;
-use crate::recording::{Location, Recording, Source, Stream};
+use crate::recording::{Location, Origin, Recording, Source, Stream};
 
 /// The flag for colour.
 #[derive(Clone, Copy, Debug, Default, clap::Args)]

@@ -124,19 +124,3 @@ impl ReportFormat {
         }
     }
 }
-
-/// `text` with escapes in place of the characters that would steer a terminal, break a line,
-/// reorder it, or be refused by XML.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-        {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe
-}

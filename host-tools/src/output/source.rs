@@ -8,7 +8,8 @@ use std::path::Path;
 use addr2line::Loader;
 use ptrail::cpu::AddressSpace;
 
-use super::printable;
+use crate::files;
+use crate::message::printable;
 use crate::recording::{Binary, shown_name};
 
 /// The debug information of some binaries. Each is opened when it is first needed.
@@ -34,8 +35,7 @@ impl<'a> Sources<'a> {
     ) -> Vec<String> {
         let found = self.binaries.iter().rfind(|binary| binary.holds(pid, space, time, address));
         let lines = found.and_then(|Binary { path, shift, .. }| {
-            let open =
-                || Binary::is_plain_file(path).then(|| Loader::new(path).ok().map(Box::new))?;
+            let open = || files::is_plain(path).then(|| Loader::new(path).ok().map(Box::new))?;
             lines(self.loaders[&**path].get_or_init(open).as_ref()?, address.wrapping_sub(*shift))
         });
         lines.unwrap_or_default()

@@ -9,7 +9,7 @@ use procfs_core::process::{MMapPath, MemoryMap};
 
 use super::process;
 use super::software::Times;
-use crate::input::Files;
+use crate::files::Files;
 use crate::input::elf::{self, Elf};
 use crate::recording::Symbol;
 
@@ -95,8 +95,11 @@ impl Module {
     fn read(proc: &Path, maps: &[MemoryMap], map: &MemoryMap, from: u64) -> Option<Self> {
         let (path, content) = match &map.pathname {
             MMapPath::Path(path) => {
-                let content = path.is_file().then(|| Files::default().read(path).ok());
-                (path.to_string_lossy().into_owned(), content.flatten())
+                let file = process::mapped_file(proc, path, map.inode);
+                (
+                    path.to_string_lossy().into_owned(),
+                    file.and_then(|it| Files::default().read(&it).ok()),
+                )
             }
             MMapPath::Vdso => ("[vdso]".into(), process::read_memory(proc, addresses(map))),
             _ => return None,

@@ -2,13 +2,14 @@
 
 use std::fs::{self, File};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use procfs_core::FromRead;
 use procfs_core::process::{MemoryMap, MemoryMaps};
 use ptrail::view::Thread;
 
+use crate::files;
 use crate::recording::Bytes;
 
 /// The ids of its threads, or none if it has ended.
@@ -31,6 +32,16 @@ pub(super) fn name(thread: Thread) -> Option<String> {
 pub(super) fn maps(folder: &Path) -> Option<Vec<MemoryMap>> {
     let text = fs::read(folder.join("maps")).ok()?;
     Some(MemoryMaps::from_read(String::from_utf8_lossy(&text).as_bytes()).ok()?.0)
+}
+
+/// Where the file is that a process has mapped from `path`, unless another has taken its place.
+pub(super) fn mapped_file(folder: &Path, path: &Path, inode: u64) -> Option<PathBuf> {
+    // In a container the path is the process's own, and under chroot it is this one's.
+    let own = folder.join("root").join(path.strip_prefix("/").ok()?);
+    // An overlay puts its layer into the upper bits of the number.
+    let is_it =
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.ino() as u32 == inode as u32);
+    [own, path.into()].into_iter().find(|path| is_it(path) && files::is_plain(path))
 }
 
 pub(super) fn read_memory(folder: &Path, addresses: Range<u64>) -> Option<Bytes> {

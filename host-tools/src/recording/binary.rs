@@ -1,7 +1,7 @@
 //! The files in which source lines are looked for.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ptrail::cpu::AddressSpace;
 
@@ -28,11 +28,5 @@ impl Binary {
                 let mapped = module.from <= time && module.until.is_none_or(|until| time < until);
                 mapped && module.scope.contains(pid, space)
             })
-    }
-
-    /// Whether `path` can be opened with no effect and no wait, as a device, a pipe or a file of
-    /// `/proc` cannot.
-    pub fn is_plain_file(path: &Path) -> bool {
-        path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
     }
 }

@@ -7,8 +7,7 @@ use ptrail::view::Switch;
 use ptrail::x86::MAX_LENGTH;
 use ptrail_capture::{Moment, Timeline};
 
-use super::{Bytes, Mapped};
-use crate::input::dump::DumpedCode;
+use super::{Bytes, DumpedCode, Mapped};
 
 /// Code bytes and where they were mapped: a [`Section`] that owns its parts.
 #[derive(Clone, Debug, Default)]

@@ -1,8 +1,12 @@
 //! What was recorded, whatever the format that it came in.
 
 mod binary;
+mod dumped;
+mod found;
 mod image;
 mod mapped;
+mod memory;
+mod origin;
 mod stream;
 mod symbols;
 mod threads;
@@ -10,8 +14,12 @@ mod viewpoint;
 
 pub use binary::Binary;
 pub use bytes::Bytes;
+pub use dumped::DumpedCode;
+pub use found::Found;
 pub use image::{Code, Image, Mapping, Module, instruction_bytes};
 pub use mapped::{Mapped, MappedFile, Poke};
+pub use memory::Memory;
+pub use origin::Origin;
 pub use stream::{Source, Stream, StreamTrace};
 pub use symbols::{Location, Names, Symbol, Symbols, shown_name};
 pub use threads::{Selection, ThreadName, ThreadNames};
@@ -21,7 +29,6 @@ use std::collections::HashMap;
 
 use ptrail::cpu::WallClock;
 
-use crate::input::capture::Found;
 use crate::work::{Jobs, Progress};
 
 /// Traces, with the code that ran and its names.

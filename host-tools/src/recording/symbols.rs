@@ -9,7 +9,7 @@ use ptrail::cpu::AddressSpace;
 use rustc_hash::FxHashMap;
 
 use super::Binary;
-use crate::output::printable;
+use crate::message::printable;
 
 /// How many symbols a lookup steps back over, to find one that encloses them.
 const NESTING: usize = 16;

@@ -7,7 +7,7 @@ use ptrail::flow::{Gap, Reason};
 use ptrail::view::{Switch, Thread};
 
 use super::{Recording, Source, Stream};
-use crate::output::printable;
+use crate::message::printable;
 use crate::{Error, Result};
 
 /// What a thread was called.
@@ -131,6 +131,11 @@ impl Stream {
     pub fn thread(&self) -> Option<Thread> {
         let Some(Source::Thread(tid)) = self.source else { return None };
         Some(Thread { pid: self.pid.unwrap_or(tid), tid })
+    }
+
+    /// The CPU, if this is the trace of one.
+    pub const fn cpu(&self) -> Option<u32> {
+        if let Some(Source::Cpu(cpu)) = self.source { Some(cpu) } else { None }
     }
 
     /// The threads that it may have trace of, with repeats.

@@ -9,7 +9,7 @@ use ptrail::image::{Code as _, Section, Travel};
 use rustc_hash::FxHashMap;
 
 use super::{Binary, Code, Module, Names, Recording, instruction_bytes};
-use crate::input::Files;
+use crate::files::{self, Files};
 
 const PAGE: u64 = 4096;
 
@@ -155,7 +155,7 @@ fn placements(recording: &Recording) -> Vec<Placement<'_>> {
 
 /// The executable segments of a file that was loaded as a whole.
 fn segments(binary: &Binary) -> Option<Vec<Placement<'_>>> {
-    let path = Some(binary.path.as_path()).filter(|path| Binary::is_plain_file(path))?;
+    let path = Some(binary.path.as_path()).filter(|path| files::is_plain(path))?;
     let bytes = Files::default().read(path).ok()?;
     let file = object::File::parse(&bytes[..]).ok()?;
     let whole = binary.module.clone().unwrap_or_else(|| Module {

@@ -32,6 +32,10 @@ pub(super) fn drain(
             count += 1;
         }
         samples.drain(..count);
+        if samples.is_empty() {
+            // Its stream may have ended, and there can be very many.
+            samples.shrink_to_fit();
+        }
         left -= count;
         if left > 0 {
             waiting.extend(samples.front().map(|next| Reverse((next.time, *running))));

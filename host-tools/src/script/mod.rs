@@ -35,10 +35,10 @@ use rustc_hash::FxHashMap;
 use sampler::Sampler;
 
 use crate::Result;
-use crate::decode::{Decoding, Follower, Order, Origin};
+use crate::decode::{Decoding, Follower, Order};
 use crate::output::Output;
 use crate::perf_data::Session;
-use crate::recording::{Recording, Source, Viewpoint};
+use crate::recording::{Origin, Recording, Viewpoint};
 
 /// How many samples a stream gathers before any is printed.
 const BATCH: usize = 256;
@@ -152,10 +152,13 @@ impl Script<'_, '_, '_> {
 
     #[inline(never)]
     fn drain(&mut self, keep: usize) -> ControlFlow<()> {
-        let Self { out, printer, .. } = self;
-        merge::drain(&mut self.samplers, &mut self.running, keep, |sample| {
-            printer.print(sample, &mut out.buffer);
-        });
+        let Self { out, printer, samplers, running, current, .. } = self;
+        let print = |sample: &_| printer.print(sample, &mut out.buffer);
+        if self.is_merged {
+            merge::drain(samplers, running, keep, print);
+        } else if let Some(sampler) = samplers.get_mut(*current) {
+            merge::drain(std::slice::from_mut(sampler), &mut 0, keep, print);
+        }
         out.spill()
     }
 }
@@ -169,7 +172,7 @@ impl<'a> Follower<'a> for Script<'a, '_, '_> {
         (self.current, self.is_settled) = (origin.index, false);
         self.takes_guesses =
             origin.stream.config.recovery == Recovery::NextIp || origin.stream.format != Format::Pt;
-        let cpu = if let Some(Source::Cpu(cpu)) = origin.stream.source { Some(cpu) } else { None };
+        let cpu = origin.stream.cpu();
         let (space, mode) =
             self.setting().map_or((AddressSpace::default(), Mode::Bits64), |s| (s.space, s.mode));
         let (stream, thread, pid) = (origin.index, origin.thread, origin.pid());

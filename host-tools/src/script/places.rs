@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::fields::Fields;
 use super::sample::Flags;
-use crate::output::{Append, Rendered, printable};
+use crate::message::printable;
+use crate::output::{Append, Rendered};
 use crate::recording::{Placement, Symbol, Symbols, Viewpoint, is_kernel, shown_name};
 
 const UNKNOWN: &str = "[unknown]";

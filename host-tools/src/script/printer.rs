@@ -11,7 +11,8 @@ use super::history::{History, LastBranch};
 use super::places::{Places, Setting, padded_hex};
 use super::sample::{Cause, Sample, What};
 use super::synthetic;
-use crate::output::{Append, printable};
+use crate::message::printable;
+use crate::output::Append;
 use crate::perf_data::Session;
 use crate::recording::Recording;
 
@@ -230,7 +231,9 @@ impl<'a> Printer<'a> {
         self.begin(sample.time, period, fields, !has_chain, out);
         match event {
             _ if !fields.contains(Fields::EVENT) => {}
-            Some(name) => _ = out.spaces(self.event_width - name.len()).text(name).text(": "),
+            Some(name) => {
+                out.spaces(self.event_width.saturating_sub(name.len())).text(name).text(": ");
+            }
             None => _ = out.text(&self.events[0]),
         }
         if fields.contains(Fields::FLAGS) {

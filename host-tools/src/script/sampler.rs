@@ -17,7 +17,7 @@ use super::Itrace;
 use super::pace::Pace;
 use super::sample::{Cause, Flags, Sample, Trouble, What};
 use crate::perf_data::Session;
-use crate::recording::{Stream, is_kernel};
+use crate::recording::{Stream, StreamTrace, is_kernel};
 
 /// The last instruction that ran, which the next event may have more to say about.
 #[derive(Clone, Copy, Debug)]
@@ -38,8 +38,8 @@ pub(super) struct Sampler<'a> {
     pub samples: VecDeque<Sample>,
     /// What the next samples get as their [`Sample::setting`].
     pub setting: u32,
-    /// The stream, if it is BTS. Its records show branches that the flow has no instruction for.
-    bts: Option<&'a Stream>,
+    /// The trace, if it is BTS. Its records show branches that the flow has no instruction for.
+    bts: Option<StreamTrace<'a>>,
     itrace: Itrace,
     /// A bit for each class whose taken branches are of interest.
     wanted: u16,
@@ -73,7 +73,7 @@ impl<'a> Sampler<'a> {
             wanted: (0..16).filter(is_wanted).map(|bit| 1 << bit).sum(),
             samples: VecDeque::new(),
             setting: 0,
-            bts: (stream.format != Format::Pt).then_some(stream),
+            bts: (stream.format != Format::Pt).then(|| stream.trace()),
             itrace: *itrace,
             pace: itrace.instructions.map(|period| Pace::new(period, &session.clock)),
             stretch: 0,
@@ -232,8 +232,8 @@ impl<'a> Sampler<'a> {
 
     /// Takes the BTS records in `size` bytes at `offset` as they stand.
     fn records(&mut self, offset: u64, size: u64) {
-        let Some(stream) = self.bts else { return };
-        let within = Records::starting_at(stream.trace(), offset);
+        let Some(mut trace) = self.bts.take() else { return };
+        let within = Records::starting_at(&mut trace, offset);
         for record in within.take_while(|at| at.offset < offset + size).flat_map(|at| at.record) {
             if record.from == 0 {
                 self.last = Last::NONE;
@@ -247,7 +247,7 @@ impl<'a> Sampler<'a> {
             }
             self.transfer(What::Step { period: 0, taken: true }, record.from, record.to, flags);
         }
-        self.last = Last::NONE;
+        (self.last, self.bts) = (Last::NONE, Some(trace));
     }
 
     fn start(&mut self, ip: u64) {
@@ -276,7 +276,7 @@ impl<'a> Sampler<'a> {
     /// The `flags` of a branch after which nothing is traced. BTS has only a target of zero to show
     /// that, and perf then looks no further.
     const fn ending(&self, flags: Flags, to: u64) -> Flags {
-        match (self.bts, to) {
+        match (&self.bts, to) {
             (None, _) => Flags { ends_trace: true, ..flags },
             (Some(_), 0) => Flags { ends_trace: true, ..Flags::NONE },
             (Some(_), _) => flags,

@@ -5,7 +5,7 @@ use std::path::Path;
 use object::{File, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, SymbolIndex};
 
 use super::places::name;
-use crate::input::Files;
+use crate::files::Files;
 use crate::recording::{Symbol, Symbols};
 
 /// The size of a stub, and of the code before the first.

@@ -8,8 +8,8 @@ use ptrail::flow::{Block, Detail, Gap, Sink};
 use rustc_hash::FxHashMap;
 
 use super::history::{Chunk, Head, History, MODES, MORE_TICKS, NO_TIME, SPELLED_OUT, What, Word};
-use crate::decode::{Follower, Origin};
-use crate::recording::Source;
+use crate::decode::Follower;
+use crate::recording::Origin;
 
 /// A seek expands one chunk, so this bounds its cost.
 const TOKENS_IN_A_CHUNK: usize = 256;
@@ -87,7 +87,7 @@ impl Builder {
 
 impl Follower<'_> for Builder {
     fn enter(&mut self, origin: Origin<'_>) {
-        let core = if let Some(Source::Cpu(cpu)) = origin.stream.source { Some(cpu) } else { None };
+        let core = origin.stream.cpu();
         if core != self.now.core {
             put(&mut self.spelling, Head::Core(core));
             self.say(None);

@@ -11,7 +11,8 @@ use ptrail::capture::{Digest, Format};
 use ptrail::packet::{self, SyncTo};
 use ptrail_capture::{Loaded, Observer, Timeline, Traced, replay};
 
-use crate::input::capture::{Found, format_name, name};
+use crate::input::capture::{format_name, name};
+use crate::recording::Found;
 use steps::Steps;
 
 /// What was checked, what could not be, and what failed.

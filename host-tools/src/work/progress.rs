@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use crate::files::as_file;
+
 /// Work that is done sooner shows no bar.
 const PATIENCE: Duration = Duration::from_millis(500);
 
@@ -79,7 +81,7 @@ impl Progress {
 
 /// Whether standard output is a file or `/dev/null`. Terminals and pipes have no position.
 fn stdout_is_stored() -> bool {
-    let file = crate::input::as_file(&io::stdout());
+    let file = as_file(&io::stdout());
     !io::stdout().is_terminal()
         && file.is_some_and(|mut it| io::Seek::stream_position(&mut it).is_ok())
 }

@@ -16,7 +16,8 @@ use ptrail_tests::corpus::{self, CAPTURES};
 use ptrail_tests::generator::{BtsCase, Case, Recipe, Reloaded, seeds};
 use ptrail_tools::command::Command;
 use ptrail_tools::decode::parallel::{Seams, count_edges};
-use ptrail_tools::input::{self, Files};
+use ptrail_tools::files::Files;
+use ptrail_tools::input;
 use ptrail_tools::output::Output;
 use ptrail_tools::recording::{Mapping, Recording, Stream};
 use ptrail_tools::work::Jobs;
@@ -216,7 +217,10 @@ fn most_guesses_are_right() {
         let (case, desk) = (Recipe { steps: 30_000, ..case(seed).recipe }.build(), Desk::new());
         let path = desk.path().join("capture");
         on_cpus(&case, &mut Rng::with_seed(seed)).save(&path).unwrap();
-        add_seams(&mut pt, input::read(&path, None, &mut Files::default()).unwrap());
+        add_seams(
+            &mut pt,
+            input::read(&path, None, &Default::default(), &mut Files::default()).unwrap(),
+        );
 
         let (case, mut recording) = (BtsCase::new(seed, 20_000), Recording::default());
         let (format, config) = (Format::Bts(case.layout), case.config);

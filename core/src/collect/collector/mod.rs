@@ -79,11 +79,6 @@ impl<B: Backend, const N: usize> Collector<B, N> {
         self.backend.support().map_err(Refusal::Backend)
     }
 
-    /// How the whole process is traced, if it is.
-    pub const fn plan(&self) -> Option<&Plan> {
-        self.plan.as_ref()
-    }
-
     /// Whether each CPU has a buffer.
     pub fn is_per_cpu(&self) -> bool {
         self.plan.is_some_and(|plan| plan.per_cpu)

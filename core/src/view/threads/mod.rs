@@ -9,6 +9,10 @@ pub use executions::{Execution, Executions, Passage};
 use crate::event::{Event, Kind};
 use crate::flow::{Block, Gap};
 
+/// How far to look for the switch that shows one to be overdue. A thread that has a CPU to itself may
+/// come and go without end.
+const SWITCHES_AHEAD: usize = 64;
+
 /// A thread, as the operating system numbers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -190,7 +194,8 @@ impl<'a> Threads<'a> {
         };
         self.make(index);
         // A switch waits for its branch, unless the next to a known thread shows that it was missed.
-        let mut later = self.switches.iter().skip(index).filter_map(|s| Some((s.time, s.thread?)));
+        let later = self.switches.iter().skip(index).take(SWITCHES_AHEAD);
+        let mut later = later.filter_map(|s| Some((s.time, s.thread?)));
         let first = next.thread.or_else(|| Some(later.next()?.1));
         let overdue = later.find(|(_, thread)| Some(*thread) != first);
         self.due = overdue.map_or(u64::MAX, |(time, _)| time);

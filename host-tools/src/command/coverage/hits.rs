@@ -9,9 +9,9 @@ use ptrail::flow::{Block, Config, Detail, Gap, Sink};
 use rustc_hash::FxHashMap;
 
 use crate::decode::parallel::{Consumer, Feed, Work};
-use crate::decode::{Decoding, Follower, Order, Origin};
+use crate::decode::{Decoding, Follower, Order};
 use crate::output::Output;
-use crate::recording::{Binary, Recording};
+use crate::recording::{Binary, Origin, Recording};
 
 /// How often an instruction ran, and how often it is known to have branched and not to have.
 #[derive(Clone, Copy, Debug, Default)]

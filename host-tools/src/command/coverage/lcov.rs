@@ -9,9 +9,10 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::hits::{self, FileHits, Hits};
-use crate::input::Files;
-use crate::output::{Append, Output, printable};
-use crate::recording::{Binary, Recording};
+use crate::files::{self, Files};
+use crate::message::printable;
+use crate::output::{Append, Output};
+use crate::recording::Recording;
 use crate::{Error, Result};
 
 /// What ran of one source file.
@@ -63,7 +64,7 @@ impl Sources {
 
     /// Adds all the code of a binary, whether it ran or not. It gives `None` if that has no lines.
     fn add(&mut self, number: usize, path: &Path, hits: &FileHits) -> Option<()> {
-        let bytes = Binary::is_plain_file(path).then(|| Files::default().read(path).ok())??;
+        let bytes = files::is_plain(path).then(|| Files::default().read(path).ok())??;
         let (file, loader) = (object::File::parse(&*bytes).ok()?, Loader::new(path).ok()?);
         let most = |start: u64, size: u64| {
             hits.range(start..start.saturating_add(size))

@@ -10,7 +10,7 @@ use super::Export;
 use super::slices::{self, Picture};
 use crate::Result;
 use crate::command::stacks;
-use crate::decode::{self, Decoding};
+use crate::decode;
 use crate::output::{Annotation, Output};
 use crate::recording::Recording;
 
@@ -80,9 +80,9 @@ struct TrackDescriptor {
 
 pub(super) fn export(command: &Export, recording: &Recording, out: &mut Output) -> Result {
     decode::require_flow(recording)?;
-    let (decoding, sections) = (Decoding::new(recording), recording.image.sections());
+    let sections = recording.image.sections();
     let annotation = Annotation::new(recording, &sections, false);
-    let starts: Vec<_> = recording.streams.iter().map(|stream| decoding.reach(stream)).collect();
+    let starts: Vec<_> = recording.streams.iter().map(decode::lowest_tsc).collect();
     let origin = starts.iter().flatten().min().copied();
     let clock = recording.wall_clock.filter(|_| command.tsc_mhz.is_none());
     match (origin, command.tsc_mhz) {

@@ -8,9 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::command::crash::FaultFlags;
 use crate::command::stacks::{self, Watcher};
-use crate::decode::Origin;
 use crate::output::Annotation;
-use crate::recording::Recording;
+use crate::recording::{Origin, Recording};
 
 /// The name of what is neither a symbol nor an address.
 const UNTRACED: &str = "[untraced]";

@@ -11,12 +11,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::libc::EPERM;
+use nix::sys::resource::Resource::RLIMIT_NOFILE;
+use nix::sys::resource::{getrlimit, setrlimit};
 use ptrail_capture::write_whole;
 use tempfile::NamedTempFile;
 
 use self::backend::{Backend, Choice};
 use self::relay::Relay;
-use crate::output::{Output, printable};
+use crate::message::printable;
+use crate::output::Output;
 use crate::record::{Outcome, Recorded, Stepper};
 use crate::style::{StyleFlags, ring};
 use crate::{Error, Result};
@@ -127,6 +130,8 @@ impl Record {
             (Some(pid), _) => Error::Recording(format!("process {pid}: {error}")),
             (None, _) => Error::file(Path::new(&self.command[0]), error),
         })?;
+        // Each thread or process takes a descriptor. The program has started with the old limit.
+        let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(RLIMIT_NOFILE, most, most));
         if self.children {
             stepper.follow_children();
         }

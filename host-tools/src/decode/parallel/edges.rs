@@ -11,11 +11,11 @@ use rustc_hash::FxHashMap;
 use super::baton::{Baton, set_code, step_back};
 use super::{Consumer, Feed, Relay, Seams, Stop, Work, Worker};
 use crate::decode::gate::Gate;
-use crate::decode::{Decoder, Decoding, Follower, Ignore, Order, Origin};
+use crate::decode::{Decoder, Decoding, Follower, Ignore, Order};
 use crate::output::Output;
-use crate::recording::{Code, Recording, Stream, StreamTrace};
+use crate::recording::{Code, Origin, Recording, Stream, StreamTrace};
 
-/// The size of each thread's memo, in words.
+/// The size of each thread's memo, in words. More than eight threads share the memory of eight.
 const MEMO: usize = 1 << 20;
 
 /// A guess reads only a few PSB periods.
@@ -146,20 +146,18 @@ impl<'a> Consumer<'a> for Counting {
     }
 
     fn sum(&mut self) -> Sum {
-        let all = self.others.iter_mut().chain([(&self.pid, &mut self.counts)]);
-        let drain = |(pid, counts): (&Option<u32>, &mut EdgeCounts)| {
-            let edges = counts.edges().collect();
-            counts.reset();
-            (*pid, edges)
-        };
-        (all.map(drain).collect(), std::mem::take(&mut self.gaps))
+        let all = self.others.drain().chain([(self.pid, std::mem::take(&mut self.counts))]);
+        (all.map(|(pid, counts)| (pid, counts.edges)).collect(), std::mem::take(&mut self.gaps))
     }
 }
 
 fn leap(decoding: &Decoding<'_>, first: &Stream, out: &mut Output, add: impl FnMut(Sum)) -> Seams {
     let relay = Relay::new(decoding.recording, Work::Counting);
-    let seat = |_| (decoding.arena_for_all(), Box::new_uninit_slice(SCOUT_ARENA), vec![0; MEMO]);
-    let mut seats: Vec<_> = (0..relay.workers()).map(seat).collect();
+    let workers = relay.workers();
+    let memo = MEMO.min(8 * MEMO / workers);
+    let seat =
+        |_| (decoding.arena_for_all(workers), Box::new_uninit_slice(SCOUT_ARENA), vec![0; memo]);
+    let mut seats: Vec<_> = (0..workers).map(seat).collect();
     let seats =
         seats.iter_mut().map(|(own, scouts, memo)| (&mut own[..], &mut scouts[..], &mut memo[..]));
     let worker = |(own, scouts, memo)| {

@@ -10,8 +10,9 @@ use super::{Relay, Seams, Stop, Work, Worker};
 use crate::decode::gate::Gate;
 use crate::decode::lane::Lane;
 use crate::decode::select::Selector;
-use crate::decode::{Decoding, Follower, Ignore, Order, Origin, Outcome, Watch};
+use crate::decode::{Decoding, Follower, Ignore, Order, Outcome, Watch};
 use crate::output::Output;
+use crate::recording::Origin;
 
 /// What a command does with the flow. Each thread has one.
 pub trait Consumer<'a> {
@@ -93,7 +94,8 @@ impl<'a> Decoding<'a> {
         }
         let (relay, mut outcome) =
             (Relay::new(recording, C::WORK), std::mem::take(&mut self.outcome));
-        let mut arenas: Vec<_> = (0..relay.workers()).map(|_| self.arena_for_all()).collect();
+        let workers = relay.workers();
+        let mut arenas: Vec<_> = (0..workers).map(|_| self.arena_for_all(workers)).collect();
         let decoding = &*self;
         let worker = |arena| Follow {
             decoding,

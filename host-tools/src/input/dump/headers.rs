@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use ptrail::collect::{Header, HeaderError, Record};
 
-use super::Memory;
-use crate::input::capture::some_of;
+use crate::message::some_of;
+use crate::recording::Memory;
 use crate::{Error, Result};
 
 /// A sound header.

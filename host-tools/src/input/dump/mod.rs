@@ -3,18 +3,15 @@
 //! The headers that `ptrail::collect` leaves in memory lead to the rings and to the page tables, so
 //! no debug information is needed.
 
-mod code;
+mod core_file;
 mod headers;
-mod memory;
 mod unflushed;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::task::Poll;
 
-pub use code::DumpedCode;
 use headers::{Found, Headers};
-use memory::Memory;
 use ptrail::buffer::{OutputTrace, Trace, Wrap};
 use ptrail::collect::{Phase, Record};
 use ptrail::cpu::Control;
@@ -22,7 +19,7 @@ use ptrail::flow::Config;
 use ptrail_capture::Pieces;
 
 use super::raw::has_psb;
-use crate::recording::{Bytes, Recording, Source, Stream};
+use crate::recording::{Bytes, DumpedCode, Memory, Recording, Source, Stream};
 use crate::{Error, Result};
 
 /// The signatures of `makedumpfile`'s compressed and flattened formats.
@@ -56,7 +53,7 @@ pub fn read(path: &Path, bytes: &Bytes, choice: Option<usize>) -> Result<Option<
                      makedumpfile -E, or with dump-guest-memory and no compression";
         return Err(Error::file(path, cause));
     }
-    let core = Memory::of_core(bytes).map_err(|cause| Error::file(path, cause))?;
+    let core = core_file::memory(bytes).map_err(|cause| Error::file(path, cause))?;
     let is_core = core.is_some();
     let Some(memory) = core.or_else(|| may_be_ram(bytes).then(|| Memory::of_ram(bytes))) else {
         return Ok(None);

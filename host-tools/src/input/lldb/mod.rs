@@ -17,8 +17,9 @@ use ptrail::view::{Executions, Switch, Thread, anticipate};
 use ptrail_capture::text;
 
 use super::modules::ModuleFile;
-use super::{Files, files};
-use crate::recording::{Binary, Bytes, Module, Recording, Source, Stream, ThreadName};
+use crate::files::{self, Files};
+use crate::message::printable;
+use crate::recording::{Bytes, Module, Recording, Source, Stream, ThreadName};
 use crate::{Error, Result};
 
 /// For a file with no build id, LLDB's UUID is a checksum of this size.
@@ -183,7 +184,7 @@ impl Reader<'_> {
         self.recording.image.modules.push(module.clone());
         let field = if described.file.is_some() { "file" } else { "systemPath" };
         let path = self.folder.join(described.file.as_deref().unwrap_or(module.path.as_ref()));
-        if !Binary::is_plain_file(&path) {
+        if !files::is_plain(&path) {
             self.recording.missing.push(module);
             return Ok(());
         }
@@ -202,7 +203,7 @@ impl Reader<'_> {
         } else {
             // This machine's own file of that name is no part of the bundle.
             let note = format!("{} is another build than the one that ran", module.path);
-            self.recording.notes.push(crate::output::printable(&note));
+            self.recording.notes.push(printable(&note));
             self.recording.missing.push(module);
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! A bundle's context-switch file: perf's records with no header, of which only one type counts.
 
-use bytes::{Buf, BufMut};
+use bytes::Buf;
+use ptrail::collect::lldb::switch_record;
 use ptrail::cpu::WallClock;
 use ptrail::view::{Passage, Thread};
 
@@ -48,13 +49,7 @@ pub fn write(passages: &[Passage], clock: &WallClock) -> Vec<u8> {
         let Some(latest) = next.checked_sub(1) else { break };
         let time = clock.nanoseconds(time.min(latest));
         next = clock.tsc(time);
-        let mut record = Vec::new();
-        record.put_u32_le(SWITCH_CPU_WIDE);
-        record.put_u16_le(if out { SWITCH_OUT } else { 0 });
-        record.put_u16_le(SIZE);
-        [0, 0, thread.pid, thread.tid].into_iter().for_each(|id| record.put_u32_le(id));
-        record.put_u64_le(time);
-        records.push(record);
+        records.push(switch_record(thread, None, out, time));
     }
-    records.into_iter().rev().flatten().collect()
+    records.into_iter().rev().flatten().flatten().collect()
 }

@@ -10,8 +10,9 @@ use ptrail::capture::Scope;
 
 use super::PerfFlags;
 use super::format::{Features, Map};
+use crate::files;
+use crate::input::elf;
 use crate::input::modules::ModuleFile;
-use crate::input::{elf, files};
 use crate::recording::{Bytes, MappedFile, Module, Recording};
 use crate::{Error, Result};
 

@@ -27,9 +27,9 @@ use format::PerfFile;
 pub use format::is_perf_data;
 use tasks::Tasks;
 
-use super::Files;
-use crate::output::printable;
-use crate::recording::{Binary, Bytes, Recording};
+use crate::files::{self, Files};
+use crate::message::printable;
+use crate::recording::{Bytes, Recording};
 use crate::{Error, Result};
 
 /// The flags that say where the binaries of a perf.data are.
@@ -52,7 +52,7 @@ pub struct PerfFlags {
 
 /// Whether `path` is a directory that `perf record --kcore` made.
 pub fn is_directory(path: &Path) -> bool {
-    Binary::is_plain_file(&path.join("data"))
+    files::is_plain(&path.join("data"))
 }
 
 /// Reads such a directory.

@@ -6,14 +6,18 @@ use std::os::fd::BorrowedFd;
 use bytes::{Buf, TryGetError};
 use perf_event_open_sys::bindings as sys;
 use ptrail::buffer::Fault;
+use ptrail::buffer::bts::Layout;
 use ptrail::cpu::WallClock;
 use ptrail::view::{Switch, Thread};
 use ptrail_capture::Pieces;
 
-use super::rings::Rings;
+use super::rings::{RECORD_RING, Rings};
 use super::{Aux, PerfError};
 
-const BTS_RECORD: usize = 24;
+const BTS_RECORD: usize = Layout::Bits64.record_size();
+
+/// With more in the ring of records than this, the kernel may have had no room to tell of trace.
+const CROWDED: usize = RECORD_RING - 128;
 
 /// Something that a thread did, which its trace does not show.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +35,7 @@ pub struct News {
 #[allow(missing_docs, reason = "each variant's text covers its fields")]
 pub enum Change {
     /// It mapped code at these addresses, from this offset of a file.
-    Mapped { addresses: Range<u64>, file_offset: u64, path: Vec<u8> },
+    Mapped { addresses: Range<u64>, file_offset: u64, path: Vec<u8>, inode: u64 },
     /// It was given this name, perhaps by calling exec.
     Named { name: String, by_exec: bool },
 }
@@ -66,6 +70,7 @@ impl Buffer {
     /// Empties the rings, as far as the kernel has told of their content. Says whether it may have
     /// disabled the event for lack of room.
     pub fn drain(&mut self, news: &mut Vec<News>) -> bool {
+        let written = self.rings.trace_head();
         let (records, before) = (self.rings.take_records(), (self.truncations, self.lost_records));
         let mut rest = &records[..];
         while !rest.is_empty() {
@@ -73,6 +78,13 @@ impl Buffer {
                 self.lose(1);
                 break;
             }
+        }
+        // An event that stopped then writes nothing more, not even that a record was lost.
+        if records.len() > CROWDED
+            && matches!(self.aux, Aux::Streaming(_))
+            && self.rings.skip_trace_to(written)
+        {
+            self.lose(1);
         }
         before != (self.truncations, self.lost_records)
     }
@@ -123,8 +135,10 @@ impl Buffer {
                 let (thread, start) = (thread(body)?, body.try_get_u64_le()?);
                 let addresses = start..start.saturating_add(body.try_get_u64_le()?);
                 let file_offset = body.try_get_u64_le()?;
-                let _identity_and_protection = take(body, 32)?;
-                let change = Change::Mapped { addresses, file_offset, path: text(body).into() };
+                let (_device, inode) = (take(body, 8)?, body.try_get_u64_le()?);
+                let _generation_and_protection = take(body, 16)?;
+                let change =
+                    Change::Mapped { addresses, file_offset, path: text(body).into(), inode };
                 news.push(News { thread, time, change });
             }
             _ => {}

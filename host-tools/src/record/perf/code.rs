@@ -17,7 +17,7 @@ use crate::input::elf;
 use crate::record::modules::Module;
 use crate::record::process;
 use crate::record::recorded::{Process, Run};
-use crate::recording::{Binary, Bytes};
+use crate::recording::Bytes;
 
 const VDSO: &[u8] = b"[vdso]";
 /// The largest mapping of generated code that is read. A runtime may reserve far more than it uses.
@@ -58,7 +58,7 @@ impl CodeMaps {
                 MMapPath::Vdso => VDSO,
                 _ => b"",
             };
-            self.map(thread, 0, map.address.0..map.address.1, map.offset, path.into());
+            self.map(thread, 0, map.address.0..map.address.1, map.offset, (path.into(), map.inode));
         }
     }
 
@@ -68,7 +68,7 @@ impl CodeMaps {
         time: u64,
         addresses: Range<u64>,
         file_offset: u64,
-        path: Vec<u8>,
+        (path, inode): (Vec<u8>, u64),
     ) {
         if !self.live.contains_key(&by.pid) {
             return;
@@ -76,11 +76,10 @@ impl CodeMaps {
         let folder = process::folder(by);
         let content = match &path[..] {
             VDSO => process::read_memory(&folder, addresses.clone()),
-            // The process may see other files than this one does.
-            [b'/', rest @ ..] if !rest.starts_with(b"/") => {
-                self.read(&folder.join("root").join(OsStr::from_bytes(rest)))
+            path => {
+                let file = process::mapped_file(&folder, OsStr::from_bytes(path).as_ref(), inode);
+                file.and_then(|file| self.read(&file))
             }
-            _ => None,
         };
         let file_offset = if content.is_some() && path != VDSO { file_offset } else { 0 };
         let mapping = Mapping { time, addresses, file_offset, path, content };
@@ -88,7 +87,7 @@ impl CodeMaps {
     }
 
     fn read(&mut self, path: &Path) -> Option<Bytes> {
-        let file = path.metadata().ok().filter(|_| Binary::is_plain_file(path))?;
+        let file = path.metadata().ok()?;
         let key = (file.dev(), file.ino(), file.ctime(), file.ctime_nsec());
         let content =
             self.files.get(&key).cloned().or_else(|| Some(fs::read(path).ok()?.into()))?;
@@ -103,6 +102,7 @@ impl CodeMaps {
     pub fn end(&mut self, last: Thread) {
         let Some((mut mappings, execs)) = self.live.remove(&last.pid) else { return };
         mappings.sort_by_key(|mapping| mapping.time);
+        let mappings = without_repeats(mappings, &execs);
         let mut process = Process { pid: last.pid, code: Vec::new(), modules: Vec::new() };
         for (number, mapping) in mappings.iter().enumerate() {
             let (earlier, later) = (&mappings[..number], &mappings[number + 1..]);
@@ -112,35 +112,74 @@ impl CodeMaps {
             let replaced = earlier.iter().rfind(|other| other.conflicts_with(mapping));
             let is_renewed = |old: &Mapping| exec_before.filter(|&exec| old.time < exec);
             let from = replaced.map_or(0, |old| is_renewed(old).unwrap_or(mapping.time));
-            let successor = later.iter().find(|other| other.conflicts_with(mapping));
-            // What nothing replaces stays, since a trace with no time is decoded with the last code.
-            let until = successor.map(|new| exec_after.map_or(new.time, |exec| exec.min(new.time)));
             self.has_changed |= replaced.is_some();
+            self.has_generated |= mapping.content.is_none();
 
-            let Range { start: address, end } = mapping.addresses;
-            let bytes = match &mapping.content {
-                Some(content) => {
-                    process.modules.push(mapping.module(content, from, until));
-                    let place = |offset: u64| content.len().min(offset as usize);
-                    let last = mapping.file_offset.saturating_add(end - address);
-                    Some(content.slice(place(mapping.file_offset)..place(last)))
-                }
-                None => {
-                    self.has_generated = true;
-                    let is_readable =
-                        until.or(exec_after).is_none() && end - address <= MOST_GENERATED;
-                    is_readable
-                        .then(|| process::read_memory(&process::folder(last), address..end))
-                        .flatten()
-                }
-            };
-            process.code.extend(bytes.map(|bytes| Run { from, until, address, bytes }));
+            let parts = mapping.parts(later, exec_after);
+            if let Some(content) = &mapping.content {
+                let until = parts.last().and_then(|(_, until)| *until);
+                process.modules.push(mapping.module(content, from, until));
+            }
+            for (Range { start: address, end }, until) in parts {
+                let bytes = match &mapping.content {
+                    Some(content) => Some(mapping.slice(content, address..end)),
+                    None if until.or(exec_after).is_none() && end - address <= MOST_GENERATED => {
+                        process::read_memory(&process::folder(last), address..end)
+                    }
+                    None => None,
+                };
+                process.code.extend(bytes.map(|bytes| Run { from, until, address, bytes }));
+            }
         }
         self.ended.push(process);
     }
 }
 
+/// The `mappings`, which are in order of time, less those that only tell of the same code again. A
+/// runtime that generates code changes its protection all the time.
+fn without_repeats(mappings: Vec<Mapping>, execs: &[u64]) -> Vec<Mapping> {
+    let mut kept = Vec::<Mapping>::new();
+    for new in mappings {
+        let since = execs.iter().copied().filter(|&time| time <= new.time).max().unwrap_or(0);
+        let mut standing =
+            kept.iter().rev().take_while(|old| old.time >= since && !old.conflicts_with(&new));
+        let Range { start, end } = new.addresses;
+        if !standing.any(|old| old.addresses.start <= start && end <= old.addresses.end) {
+            kept.push(new);
+        }
+    }
+    kept
+}
+
 impl Mapping {
+    /// Its addresses in parts, each with the time at which one of the `later` mappings or else the next
+    /// `exec` ends it, in that order. What nothing replaces stays even after an exec, since a trace
+    /// with no time is decoded with the last code.
+    fn parts(&self, later: &[Self], exec: Option<u64>) -> Vec<(Range<u64>, Option<u64>)> {
+        let (mut left, mut parts) = (vec![self.addresses.clone()], Vec::new());
+        for new in later.iter().filter(|new| new.conflicts_with(self)) {
+            let exec = exec.filter(|exec| *exec <= new.time);
+            let Range { start, end } = exec.map_or(new.addresses.clone(), |_| 0..u64::MAX);
+            let covered = left.iter().map(|part| part.start.max(start)..part.end.min(end));
+            parts.extend(covered.map(|part| (part, exec.or(Some(new.time)))));
+            let around = |it: &Range<u64>| [it.start..it.end.min(start), it.start.max(end)..it.end];
+            left = left.iter().flat_map(around).filter(|part| !part.is_empty()).collect();
+        }
+        parts.extend(left.into_iter().map(|part| (part, None)));
+        parts.retain(|(part, _)| !part.is_empty());
+        parts
+    }
+
+    /// What its file has for some of its `addresses`.
+    fn slice(&self, content: &Bytes, addresses: Range<u64>) -> Bytes {
+        let place = |address: u64| {
+            content
+                .len()
+                .min(self.file_offset.saturating_add(address - self.addresses.start) as usize)
+        };
+        content.slice(place(addresses.start)..place(addresses.end))
+    }
+
     /// Whether they put other code at one address. A change of protection reports the same again.
     fn conflicts_with(&self, other: &Self) -> bool {
         let origin = |mapping: &Self| {

@@ -105,8 +105,8 @@ impl Perf {
             // Without the conversion, nanoseconds still keep the order.
             let time = self.wall_clock.map_or(time, |clock| clock.tsc(time));
             match change {
-                Change::Mapped { addresses, file_offset, path } => {
-                    self.code.map(thread, time, addresses, file_offset, path);
+                Change::Mapped { addresses, file_offset, path, inode } => {
+                    self.code.map(thread, time, addresses, file_offset, (path, inode));
                 }
                 Change::Named { name, by_exec } => {
                     by_exec.then(|| self.code.exec(thread.pid, time));

@@ -75,9 +75,19 @@ impl Rings {
         bytes
     }
 
+    /// The position up to which trace has been written.
+    pub fn trace_head(&self) -> u64 {
+        self.word(offset_of!(Page, aux_head)).load(Acquire)
+    }
+
+    /// Gives back the room of all trace before `position`, and says whether any had not been taken.
+    pub fn skip_trace_to(&self, position: u64) -> bool {
+        self.word(offset_of!(Page, aux_tail)).fetch_max(position, Release) < position
+    }
+
     /// The whole AUX ring of a disabled event, and the write position in it.
     pub fn snapshot(&self) -> (Vec<u8>, usize) {
-        let head = self.word(offset_of!(Page, aux_head)).load(Acquire) as usize;
+        let head = self.trace_head() as usize;
         let whole = |aux: &MmapRaw| (copy(aux, 0, 0, u64::MAX), head % aux.len());
         self.aux.as_ref().map(whole).unwrap_or_default()
     }

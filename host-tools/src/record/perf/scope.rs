@@ -1,24 +1,25 @@
 //! What narrows a trace: the process's control group, and address ranges.
 
 use std::ffi::CString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
 
 use procfs_core::process::{MMapPath, MemoryMap};
+use procfs_core::{FromRead, ProcessCGroups};
 use ptrail::cpu::{AddressFilters, AddressRange, RangeUse};
 
 use super::PerfError;
 
 /// The folder of the control group by which perf knows a process, if there is one.
 pub(super) fn cgroup(sysfs: &Path, process: u32) -> Option<File> {
-    let groups = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
-    let groups = || groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
+    let groups = ProcessCGroups::from_file(format!("/proc/{process}/cgroup")).ok()?.0;
     let root = sysfs.join("fs/cgroup");
     // Perf follows the unified hierarchy unless its controller has one of its own.
-    let own = groups().find(|(names, _)| names.split(',').any(|name| name == "perf_event"));
-    let (hierarchy, path) = own.or_else(|| groups().find(|(names, _)| names.is_empty()))?;
+    let own = groups.iter().find(|group| group.controllers.iter().any(|it| it == "perf_event"));
+    let group = own.or_else(|| groups.iter().find(|group| group.hierarchy == 0))?;
     let is_hybrid = own.is_none() && !root.join("cgroup.controllers").exists();
-    File::open(root.join(if is_hybrid { "unified" } else { hierarchy }).join(path)).ok()
+    let hierarchy = if is_hybrid { "unified".into() } else { group.controllers.join(",") };
+    File::open(root.join(hierarchy).join(group.pathname.trim_start_matches('/'))).ok()
 }
 
 /// The kernel's form of `filters`. It takes user addresses only as offsets in a file, so each range

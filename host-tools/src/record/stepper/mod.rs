@@ -61,6 +61,9 @@ impl Stepper {
         if Task::with_id(process).process()? != process {
             return Err(io::Error::other("this is the id of a thread, and not of its process"));
         }
+        if Task::with_id(process).is_zombie()? {
+            return Err(io::Error::other("its first thread has ended, and ptrace cannot hold it"));
+        }
         let mut stepper = Self::of(Task::with_id(process).attach()?, false);
         // A thread that is not yet held may start another. One that refuses has ended, or was
         // started by one that is held, which will tell of it.

@@ -90,16 +90,28 @@ impl Task {
         Ok(pending.map_err(io::Error::other)? & SIGTRAP_BIT != 0)
     }
 
+    /// Whether it has ended, and waits for the other threads of its process to.
+    pub fn is_zombie(self) -> io::Result<bool> {
+        Ok(self.status("State:")?.starts_with('Z'))
+    }
+
     fn status(self, key: &str) -> io::Result<String> {
-        let text = fs::read(format!("/proc/{}/status", self.0)).map_err(|_| Errno::ESRCH)?;
+        let text = fs::read(format!("/proc/{}/status", self.0)).map_err(|error| {
+            if error.kind() == io::ErrorKind::NotFound { Errno::ESRCH.into() } else { error }
+        })?;
         let text = String::from_utf8_lossy(&text);
         let value = text.lines().find_map(|line| line.strip_prefix(key));
         Ok(value.ok_or(Errno::ESRCH)?.trim().into())
     }
 
-    /// Its address space, until the next exec.
+    /// Its address space, until the next exec. That of a task which may not be dumped reads as empty.
     pub fn memory(self) -> io::Result<File> {
-        File::open(format!("/proc/{}/mem", self.0))
+        match File::open(format!("/proc/{}/mem", self.0)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                File::open("/dev/null")
+            }
+            memory => memory,
+        }
     }
 
     /// A signal to this process may interrupt it.

@@ -23,7 +23,8 @@ pub(super) use self::retrace::Run;
 use self::survey::{Stop, Survey, Who};
 use self::walk::{Step, walk};
 use crate::code_files::Executed;
-use crate::output::{Listing, printable};
+use crate::message::printable;
+use crate::output::Listing;
 use crate::recording::{Recording, Source};
 use crate::{Error, Result};
 
@@ -127,8 +128,7 @@ impl<'a> Process<'a> {
         let mut streams = vec![None::<usize>; self.threads.len()];
         let walked = walk(self.recording, &self.faults, &mut |origin, step| {
             let Some(&thread) = places.get(&Who::of(origin)) else { return };
-            let source = origin.stream.source;
-            let cpu = if let Some(Source::Cpu(cpu)) = source { Some(cpu) } else { None };
+            let (source, cpu) = (origin.stream.source, origin.stream.cpu());
             let is_missing = match &step {
                 Step::Block(block, detail) if self.code.conflict.is_some() => {
                     listing.enter(origin.pid(), detail);

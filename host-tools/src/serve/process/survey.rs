@@ -8,9 +8,8 @@ use rustc_hash::FxHashMap;
 use super::walk::{Step, walk};
 use crate::Result;
 use crate::code_files::Executed;
-use crate::decode::Origin;
 use crate::output::Listing;
-use crate::recording::{Recording, Source};
+use crate::recording::{Origin, Recording, Source};
 
 /// What a debugger shows as one thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,8 +6,8 @@ use ptrail::event::{Event, Kind};
 use ptrail::flow::{Block, Detail, Gap, Sink};
 
 use crate::Result;
-use crate::decode::{Decoding, Follower, Order, Origin};
-use crate::recording::Recording;
+use crate::decode::{Decoding, Follower, Order};
+use crate::recording::{Origin, Recording};
 
 pub enum Step<'a> {
     /// These instructions are proven to have run.

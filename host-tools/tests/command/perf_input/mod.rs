@@ -16,7 +16,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use ptrail_tools::input::{self, Files, elf};
+use ptrail_tools::files::Files;
+use ptrail_tools::input::{self, elf};
 use ptrail_tools::perf_data::{Attribute, Mapped, Origin, PerfData, Record, TraceInfo, config};
 use ptrail_tools::recording::Recording;
 
@@ -146,7 +147,7 @@ fn items(run: &Run) -> String {
 }
 
 fn recording(path: &Path) -> Recording {
-    input::read(path, None, &mut Files::default()).unwrap()
+    input::read(path, None, &Default::default(), &mut Files::default()).unwrap()
 }
 
 /// Assembles `source` as the file `name`, and gives its build id.

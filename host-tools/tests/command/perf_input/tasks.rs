@@ -72,6 +72,16 @@ fn a_child_inherits_the_mappings_of_that_moment_and_exec_ends_them() {
 }
 
 #[test]
+fn code_that_ran_before_an_exec_is_gone_after_it_on_any_number_of_threads() {
+    let desk = desk();
+    let file = File::of("fours").with(at(1, 30), Record::Comm { name: "new", exec: true });
+    file.thread(1, &visits(&[(10, 0x1000), (20, 0x1000), (40, 0x1000)])).save(&desk);
+    for jobs in ["--jobs 1", "--jobs 3 --piece-size 1"] {
+        assert_eq!(flow(&desk, &format!("p {jobs}")), "1000 1000 missing_code");
+    }
+}
+
+#[test]
 fn a_thread_has_its_process_and_a_reused_id_has_nothing_of_the_last() {
     let (desk, thread) = (desk(), Origin { tid: 5, ..at(1, 1) });
     let file = File::of("fours")
@@ -139,6 +149,33 @@ fn without_time_a_cpu_has_a_thread_only_if_one_ran() {
     assert_eq!(file.flow(&desk), "1000");
     assert_eq!(file.with(at(2, 20), Record::Switch { out: false }).flow(&desk), "missing_code");
     desk.run("stats p").assert_fails(1, "threads cannot be told apart");
+}
+
+#[test]
+fn without_time_a_process_keeps_a_cpu_that_two_of_its_threads_shared() {
+    let desk = desk();
+    let file = File::new(
+        Attribute { config: 0, ..USER },
+        TraceInfo { switches: 2, per_cpu: true, ..TIMED },
+    )
+    .with(at(1, 0), mmap("fours", 0x1000))
+    .with(at(1, 1), Record::TraceStart)
+    .with(Origin { tid: 5, ..at(1, 2) }, Record::Switch { out: false })
+    .with(Origin { tid: 6, cpu: 1, ..at(1, 3) }, Record::TraceStart);
+    file.cpu(0, &visits(&[(10, 0x1000)])).cpu(1, &visits(&[(10, 0x1010)])).save(&desk);
+    assert_eq!(flow(&desk, "p --pid 1"), "1000 1010");
+}
+
+#[test]
+fn the_addresses_of_a_thread_that_migrates_come_without_a_note_for_each_cpu() {
+    let (desk, on_1) = (desk(), |time| Origin { cpu: 1, ..at(1, time) });
+    let file = two_processes(USER, 2)
+        .with(at(1, 20), Record::Switch { out: true })
+        .with(on_1(21), Record::Switch { out: false });
+    file.cpu(0, &visits(&[(10, 0x1000)])).cpu(1, &visits(&[(30, 0x1010)])).save(&desk);
+    let run = desk.run("insns p --tid 1 --format addr");
+    assert_eq!(run.stdout, "1000\n1010\n");
+    assert!(!run.stderr.contains("core"), "{run:?}");
 }
 
 #[test]

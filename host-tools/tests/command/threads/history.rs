@@ -5,7 +5,8 @@ use ptrail::view::{Entry, Instructions, Thread};
 use ptrail_tests::corpus::{self, Capture, LARGE_CAPTURES};
 use ptrail_tests::generator::Recipe;
 use ptrail_tools::decode::Decoding;
-use ptrail_tools::input::{self, Files};
+use ptrail_tools::files::Files;
+use ptrail_tools::input;
 use ptrail_tools::recording::{Mapping, Recording, Source, Stream};
 use ptrail_tools::thread::{History, Step, ThreadDecoder, What};
 use ptrail_tracer::Style;
@@ -52,8 +53,13 @@ fn assert_is_the_flow(history: &History, recording: &Recording) {
 
 #[test]
 fn a_thread_is_followed_across_cpus() {
-    let recording =
-        input::read(&desk().path().join("run.ptrail"), None, &mut Files::default()).unwrap();
+    let recording = input::read(
+        &desk().path().join("run.ptrail"),
+        None,
+        &Default::default(),
+        &mut Files::default(),
+    )
+    .unwrap();
     let decoder = ThreadDecoder::new(&recording, ONE);
     assert_eq!((decoder.lowest_tsc(), decoder.nanoseconds(100)), (Some(100), Some(1_000_000_050)));
     let ran = decoder.history().cursor().filter_map(|it| Some((it.ip()?, it.core?, it.time?)));
@@ -77,7 +83,8 @@ fn the_cursor_moves_both_ways_and_seeks() {
         Recipe { style, steps: 200_000, filtered: false, stopped: false, ..Recipe::new(1) }.build();
     case.capture().save(&desk.path().join("case")).unwrap();
     let mut recording =
-        input::read(&desk.path().join("case"), None, &mut Files::default()).unwrap();
+        input::read(&desk.path().join("case"), None, &Default::default(), &mut Files::default())
+            .unwrap();
     recording.streams[0].source = Some(Source::Thread(THREAD.tid));
     let decoder = ThreadDecoder::new(&recording, THREAD);
     let history = decoder.history();

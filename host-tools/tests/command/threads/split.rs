@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use ptrail::capture::Scope;
 use ptrail::flow::{Block, Detail, Gap, Sink};
 use ptrail::view::Thread;
-use ptrail_tools::decode::{Decoding, Follower, Order, Origin};
-use ptrail_tools::recording::{Bytes, MappedFile, Mapping, Poke, Recording, Stream};
+use ptrail_tools::decode::{Decoding, Follower, Order};
+use ptrail_tools::recording::{Bytes, MappedFile, Mapping, Origin, Poke, Recording, Stream};
 
 use super::{CODE_ONE, CODE_TWO, ONE, Packets, RAN, TWO, desk, desk_with, ran, switches};
 use crate::support::{json_lines, squeezed};

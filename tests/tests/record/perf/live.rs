@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 
-use ptrail::collect::{Collector, Plan, Refusal, Settings};
+use ptrail::collect::{Backend, Collector, Plan, Refusal, Settings};
 use ptrail::cpu::{AddressSpace, WallClock};
 use ptrail::image::Code;
 use ptrail_capture::{Capture, Timeline};
@@ -40,6 +40,7 @@ fn dummy(stepper: &Stepper) -> Option<(Perf, TempDir)> {
     let formats =
         [("format/pt", "config:0"), ("format/branch", "config:0"), ("format/tsc", "config:3")];
     let tree = sysfs("intel_pt", &[&[("type", "1")], &formats[..]].concat());
+    std::os::unix::fs::symlink("/sys/fs", tree.path().join("fs")).unwrap();
     let pmu = Pmu::find(tree.path(), false).unwrap();
     let perf = Perf::new(tree.path(), pmu, Wishes::default(), stepper.process());
     let mut perf = permitted(perf.map_err(Refusal::Backend))?;
@@ -113,6 +114,50 @@ fn the_mappings_decode_a_run_through_an_exec_and_a_library() {
     capture.code.iter_mut().for_each(|code| (code.from, code.until) = (0, None));
     capture.streams = software.capture().streams;
     assert_same_flow(&capture, &software);
+}
+
+#[test]
+fn a_library_ends_when_another_takes_its_place() {
+    let late = Program::build("late.c", &["-ldl"]);
+    let libraries = [("triple", "3 * triple(n - 1)"), ("branch", "branch(n - 4) + branch(n - 5)")];
+    let libraries = libraries.map(|(name, body)| crate::library(name, body));
+    let mut command = Command::new(&late.path);
+    command.args(libraries.iter().map(|library| &library.path));
+    let Some(recorded) = record(Stepper::launch(command).unwrap(), false) else { return };
+    let capture = recorded.capture();
+    let old = capture.code.iter().find(|code| code.until.is_some()).unwrap();
+    let new = capture.code.iter().find(|code| Some(code.from) == old.until).unwrap();
+    assert!(old.from == 0 && new.address == old.address && new.bytes != old.bytes);
+}
+
+#[test]
+fn a_page_that_is_mapped_over_ends_alone_and_is_kept_once() {
+    let program = Program::with_libc("remap.c");
+    let Some(recorded) = record(launch(&program), false) else { return };
+    assert!(recorded.outcome.status.success());
+    let capture = recorded.capture();
+    let address = |name| capture.symbols.iter().find(|it| it.name == name).unwrap().address;
+    let (pid, page) = (recorded.threads[0].thread.pid, address("middle"));
+    assert_eq!(code_at(&capture, pid, page), [0xc3, 0, 0, 0]);
+    assert_eq!(code_at(&capture, pid, page - 4), [0x90; 4]);
+    assert_eq!(code_at(&capture, pid, page + 4096), [0x90; 4]);
+    assert_eq!(capture.code.iter().filter(|code| code.address == page).count(), 2);
+}
+
+#[test]
+fn cpus_are_filtered_by_the_control_group_of_the_program() {
+    let program = Program::with_libc("crash.c");
+    let stepper = launch(&program);
+    let Some((perf, _tree)) = dummy(&stepper) else { return };
+    let plan = Plan { settings: TIMED, per_cpu: true, limit: None };
+    let Some(mut recorder) = permitted(Recorder::start(perf, plan)) else { return };
+    if !recorder.source().filters_by_cgroup() {
+        return skip("the kernel gives perf no control groups").unwrap_or(());
+    }
+    let recorded = recorder.run(stepper, || false).unwrap();
+    let capture = recorded.capture();
+    let mut switches = capture.streams.iter().flat_map(|traced| &traced.switches);
+    assert!(switches.any(|switch| switch.thread == Some(recorded.threads[0].thread)));
 }
 
 #[test]

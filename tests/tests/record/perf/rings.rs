@@ -91,6 +91,16 @@ fn a_stream_is_joined_round_the_ring_and_broken_where_it_was_full() {
 }
 
 #[test]
+fn trace_whose_record_had_no_room_is_a_hole_and_blocks_nothing() {
+    let (kernel, mut buffer) = Kernel::new(Aux::Streaming(4096), false);
+    let first = kernel.stream(0, 100, 0);
+    (0..(RECORDS - 48) / 32).for_each(|_| kernel.record(77, 0, &[0], 0));
+    kernel.set(AUX_HEAD, 4096);
+    assert!(buffer.drain(&mut Vec::new()));
+    assert_eq!((pieces(&buffer), kernel.get(AUX_TAIL)), (vec![Some(first), None], 4096));
+}
+
+#[test]
 fn the_room_that_bts_skips_is_left_out() {
     let (kernel, mut buffer) = Kernel::new(Aux::Streaming(4096), true);
     let first = kernel.stream(0, 4080, 0);
@@ -142,8 +152,12 @@ fn records_tell_of_code_names_and_switches() {
     let mut news = Vec::new();
     assert!(!buffer.drain(&mut news));
 
-    let mapped =
-        Change::Mapped { addresses: 0x1000..0x3000, file_offset: 0x3000, path: "/bin/sh".into() };
+    let mapped = Change::Mapped {
+        addresses: 0x1000..0x3000,
+        file_offset: 0x3000,
+        path: "/bin/sh".into(),
+        inode: 2,
+    };
     let named = Change::Named { name: "sh".into(), by_exec: true };
     let expected = [(THREAD, 1, mapped), (other, 2, named)];
     assert_eq!(news, expected.map(|(thread, time, change)| News { thread, time, change }));

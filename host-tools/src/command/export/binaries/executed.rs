@@ -9,9 +9,9 @@ use ptrail::flow::{Block, Detail, Gap, Instruction, Sink};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::code_files::stand_in::{self, Form};
-use crate::decode::{Follower, Origin};
-use crate::input::Files;
-use crate::recording::{Bytes, Viewpoint, is_kernel};
+use crate::decode::Follower;
+use crate::files::Files;
+use crate::recording::{Bytes, Origin, Viewpoint, is_kernel};
 
 pub const PAGE: u64 = 4096;
 

@@ -16,14 +16,14 @@ use survey::Survey;
 
 use super::Export;
 use crate::code_files::{ModuleFile, Modules, safe_name, stand_in};
-use crate::decode::{self, Decoding, Order, Origin};
+use crate::decode::{self, Decoding, Order};
 use crate::input::elf;
 use crate::input::lldb::description::{
     self, Big, Conversion, Cpu, CpuInfo, Description, Extra, Kernel, Module, Process, Type, Uuid,
 };
 use crate::input::lldb::switches;
 use crate::output::{Listing, Output};
-use crate::recording::{Bytes, Recording, Source, Stream};
+use crate::recording::{Bytes, Origin, Recording, Source, Stream};
 use crate::{Error, Result};
 
 /// Two bytes that are no packet. In place of a hole, they send any decoder on to the next PSB.
@@ -64,7 +64,7 @@ impl Layout {
 
 /// The thread under which a stream goes in a bundle of threads. A CPU gets its number plus one.
 fn thread_of(stream: &Stream) -> Thread {
-    let tid = if let Some(Source::Cpu(cpu)) = stream.source { cpu.wrapping_add(1) } else { 1 };
+    let tid = stream.cpu().map_or(1, |cpu| cpu.wrapping_add(1));
     stream.threads().next().unwrap_or(Thread { pid: stream.pid.unwrap_or(SOME_PROCESS), tid })
 }
 

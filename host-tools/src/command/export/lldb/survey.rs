@@ -8,8 +8,9 @@ use ptrail::flow::{Block, Detail, Gap, Sink};
 use ptrail::view::{Passage, Switch};
 
 use crate::code_files::Executed;
-use crate::decode::{Follower, Origin};
+use crate::decode::Follower;
 use crate::output::Listing;
+use crate::recording::Origin;
 
 /// The times in one stream.
 #[derive(Clone, Default)]

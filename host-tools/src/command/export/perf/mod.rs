@@ -12,7 +12,8 @@ use ptrail::flow::Config;
 
 use super::Export;
 use super::binaries::{Binaries, File, Kernel, VDSO};
-use crate::output::{Output, printable};
+use crate::message::printable;
+use crate::output::Output;
 use crate::perf_data::{Attribute, Origin, PerfData, Record, Session, TraceInfo, config};
 use crate::recording::{Bytes, Recording, Source, Stream, is_kernel};
 use crate::{Error, Result, decode};

@@ -12,9 +12,10 @@ use ptrail::capture::Scope;
 use super::binaries::{Binaries, Found, NotFound, part};
 use super::format::{Map, PerfFile, What};
 use super::space::{Placement, Space};
+use crate::files::{self, Files};
+use crate::input::elf;
 use crate::input::modules::ModuleFile;
 use crate::input::symbol_map::{Entries, module_addresses};
-use crate::input::{Files, elf, files};
 use crate::recording::{Bytes, MappedFile, Mapping, Module, Poke, Recording, Symbol};
 use crate::{Error, Result};
 

@@ -47,10 +47,12 @@ impl Machine for Monitor<'_> {
     }
 }
 
+type Reply = fn(&[u8]);
+
 #[unsafe(no_mangle)]
 extern "C" fn _start(
     collector: &mut Collector<RegisterBackend<Monitor<'_>>, 64>,
-    &mut (packet, errors, ref mut send, thread): &mut (&[u8], Errors, fn(&[u8]), u32),
+    &mut (packet, errors, ref mut send, thread): &mut (&[u8], Errors, Reply, u32),
 ) {
     collector.process_stopped();
     collector.thread_destroyed(thread);

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use memmap2::Mmap;
 
-use crate::recording::{Binary, Bytes};
 use crate::{Error, Result};
 
 /// What cannot be mapped is held in memory up to this size, and beyond it in a temporary file.
@@ -59,14 +59,20 @@ pub(crate) fn as_file<T>(_: &T) -> Option<File> {
     None
 }
 
+/// Whether `path` can be opened with no effect and no wait, as a device, a pipe or a file of
+/// `/proc` cannot.
+pub(crate) fn is_plain(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+}
+
 /// The content of a file that an input names, and not the user, unless reading it could wait or
 /// have an effect.
-pub(super) fn map_plain(path: &Path) -> Option<Bytes> {
-    Binary::is_plain_file(path).then(|| map(&File::open(path).ok()?))?
+pub(crate) fn map_plain(path: &Path) -> Option<Bytes> {
+    is_plain(path).then(|| map(&File::open(path).ok()?))?
 }
 
 /// What is the same for all the ways to spell `path`.
-pub(super) fn identity(path: &Path) -> PathBuf {
+pub(crate) fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.into())
 }
 

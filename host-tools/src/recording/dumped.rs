@@ -7,8 +7,7 @@ use ptrail::collect::{Phase, Record};
 use ptrail::cpu::{AddressSpace, Control, TopaEntry};
 use ptrail::image::{Code, PageTables};
 
-use super::Memory;
-use crate::recording::{Bytes, Mapping};
+use super::{Bytes, Mapping, Memory};
 
 const PAGE: u64 = 4096;
 
@@ -30,7 +29,7 @@ pub struct DumpedCode {
 }
 
 impl DumpedCode {
-    pub(super) fn new(memory: Memory, records: impl Iterator<Item = Record>) -> Self {
+    pub(crate) fn new(memory: Memory, records: impl Iterator<Item = Record>) -> Self {
         let mut records: Vec<_> = records.collect();
         records.sort_by_key(|record| (record.phase != Phase::Stopped, !record.phase.is_flushed()));
         let saved = records.iter().map(|record| (record.state.cr3, record.cr4));
