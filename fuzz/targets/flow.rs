@@ -40,7 +40,7 @@ fuzz_target!(|input: &[u8]| {
                 7 => _ = decoder.sync(choices.sync_to(size as u64), &mut Budget(1)),
                 8 => place = decoder.checkpoint(),
                 9 if may_restore => decoder.restore(&place),
-                10 => decoder.skip_to(scene.address(choices)),
+                10 => decoder.pass_over(choices.up_to(9)),
                 11 => decoder.abandon_flow(),
                 12 => _ = decoder.code_mut(),
                 13..18 => _ = log.push(&mut decoder, &mut Budget(4 * choices.up_to(255) as u64)),

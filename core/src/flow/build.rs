@@ -42,6 +42,8 @@ pub(super) struct Window {
     bytes: [u8; 64],
     address: u64,
     len: usize,
+    /// The first and the last address at which the node may go on. Here they take no stack.
+    span: (u64, u64),
 }
 
 impl Window {
@@ -152,7 +154,10 @@ impl Engine {
         let (mode, segment) = (self.walk.mode, self.config.segment);
         self.window.clear();
         // The addresses of all instructions have to stay within reach of the first.
-        while ip.wrapping_sub(node.ip).wrapping_add(REACH) < 2 * REACH {
+        let (first, last) = code.span(ip).into_inner();
+        self.window.span =
+            (first.max(ip.saturating_sub(REACH)), last.min(ip.saturating_add(REACH)));
+        while node.count == 0 || self.window.span.0 <= ip && ip <= self.window.span.1 {
             let address = ip.wrapping_add(segment.hidden_base(mode));
             let (size, next) = self.read_plain(address, &mut node, ip);
             let address = address.wrapping_add(size);

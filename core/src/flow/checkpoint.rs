@@ -1,10 +1,12 @@
 //! What a caller needs to decode ahead of its own consumer, and to take that back.
 
 use super::build::MOST_STEP_BYTES;
+use super::cache::NodeId;
 use super::engine::{Engine, State, Walk};
 use super::returns::Returns;
 use super::{Decoder, Found, Gap, Reason};
 use crate::event::Stream;
+use crate::image::Code;
 
 /// A [`Decoder`]'s place in a PT trace and in the code. It holds nothing of the cache, so it stays
 /// good when that is emptied.
@@ -48,10 +50,18 @@ impl<T, C> Decoder<'_, T, C> {
         engine.leave_context();
     }
 
-    /// Leaves out the start of the next block, up to its instruction at `ip`. There must be no call
-    /// before that.
-    pub const fn skip_to(&mut self, ip: u64) {
-        self.engine.walk.jump(ip);
+    /// Leaves out the first `count` instructions of the next block, which must have more.
+    pub fn pass_over(&mut self, count: usize)
+    where
+        C: Code,
+    {
+        let engine = &mut *self.engine;
+        let Ok(node) = engine.fetch(&mut self.code) else { return };
+        let passed = engine.cache.instructions_of(&node).take(count);
+        for instruction in passed {
+            engine.returns.push(if instruction.pushes() { node.return_to } else { NodeId::NONE });
+            engine.walk.jump(instruction.successor());
+        }
     }
 
     /// Gives up on the flow as after a mismatch, and reports the gap in due course.

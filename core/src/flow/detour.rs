@@ -45,8 +45,8 @@ impl Runner<'_> {
         let detail = Detail { instructions, time, space: &self.walk.space };
         if sink.block(&node.block(to, taken, self.walk), detail).is_break() {
             self.machine.queue.push_front();
-            self.walk.due = 1;
-            return Break(Stop::PausedLeaving(taken));
+            (self.walk.due, self.paused) = (1, (self.id, taken));
+            return Break(Stop::PausedLeaving);
         }
         self.walk.state = State::Off;
         self.walk.report(time);

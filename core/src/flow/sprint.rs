@@ -20,10 +20,10 @@ pub(super) enum Stop {
     /// A step has to take over.
     Stuck,
 
-    /// The sink broke at this node, whose last instruction was taken or not.
-    Paused(NodeId, bool),
+    /// The sink broke at a block, which is [`Runner::paused`].
+    Paused,
     /// The same, and the block has left the traced code. Its event is due.
-    PausedLeaving(bool),
+    PausedLeaving,
     /// The sink broke at an event.
     PausedAtEvent,
 }
@@ -37,6 +37,9 @@ pub(super) struct Runner<'a> {
     pub walk: &'a mut Walk,
     pub returns: &'a mut Returns,
     pub machine: &'a mut Machine,
+    /// A node, and whether its last instruction was taken. As part of a [`Stop`] it would be worked out
+    /// for every block.
+    pub paused: (NodeId, bool),
     return_compression: bool,
 }
 
@@ -50,6 +53,7 @@ macro_rules! runner {
             walk: &mut $engine.walk,
             returns: &mut $engine.returns,
             machine: &mut $engine.stream.machine,
+            paused: (NodeId::NONE, false),
             return_compression: $engine.config.return_compression,
         }
     };
@@ -69,7 +73,10 @@ impl Runner<'_> {
         let block = node.block(Some(self.nodes.get(next).ip), taken, self.walk);
         let (instructions, time) = (self.cache.instructions_of(node), self.machine.clock.time());
         let flow = sink.block(&block, Detail { instructions, time, space: &self.walk.space });
-        flow.map_break(|()| Stop::Paused(id, taken))
+        flow.map_break(|()| {
+            self.paused = (id, taken);
+            Stop::Paused
+        })
     }
 
     /// Runs nodes until the outcomes are used up, or a branch needs its deferred TIP.
@@ -133,14 +140,14 @@ impl Runner<'_> {
         }
         let ip = self.nodes.get(self.id).ip;
         (self.walk.node, self.walk.ip, self.walk.outcomes) = (self.id, ip, self.outcomes);
-        self.walk.in_sprint = matches!(stop, Stop::Paused(..));
-        let (id, taken, next) = match stop {
+        self.walk.in_sprint = stop == Stop::Paused;
+        let next = match stop {
             Stop::Stuck => return ControlFlow::Continue(()),
             Stop::PausedAtEvent => return ControlFlow::Break(()),
-            Stop::Paused(id, taken) => (id, taken, Some(ip)),
-            Stop::PausedLeaving(taken) => (self.id, taken, self.machine.queue.at(0).ip),
+            Stop::Paused => Some(ip),
+            Stop::PausedLeaving => self.machine.queue.at(0).ip,
         };
-        let node = self.nodes.get(id);
+        let (node, taken) = (self.nodes.get(self.paused.0), self.paused.1);
         let (block, time) = (node.block(next, taken, self.walk), self.machine.clock.time());
         *delivered = Delivered { block, steps: node.steps, time };
         ControlFlow::Break(())

@@ -87,6 +87,12 @@ impl Instructions<'_> {
         self.left == 0
     }
 
+    /// The address of the next, if there is one.
+    #[inline]
+    pub const fn ip(&self) -> u64 {
+        self.ip
+    }
+
     /// Keeps at most the first `count`.
     #[inline]
     pub fn truncate(&mut self, count: u32) {

@@ -26,6 +26,13 @@ pub trait Code {
         *space
     }
 
+    /// The addresses that belong with `address`, such as its section. A block that begins there
+    /// follows no direct branch out of them, and ends where it would have to read code outside them.
+    fn span(&self, address: u64) -> RangeInclusive<u64> {
+        let _ = address;
+        0..=u64::MAX
+    }
+
     /// For code that changed while it was traced: moves one change closer to how it was at `time`.
     /// On arrival it is asked again for its [`canonical`](Self::canonical) space, so code that
     /// follows a processor from one process to another can keep what is cached of each.
@@ -78,6 +85,10 @@ impl<C: Code + ?Sized> Code for &mut C {
 
     fn canonical(&self, space: &AddressSpace) -> AddressSpace {
         (**self).canonical(space)
+    }
+
+    fn span(&self, address: u64) -> RangeInclusive<u64> {
+        (**self).span(address)
     }
 
     fn travel(&mut self, time: u64) -> Travel {

@@ -1,5 +1,7 @@
 //! Code that changed while it was traced.
 
+use core::ops::RangeInclusive;
+
 use super::{Code, Scope, Travel};
 use crate::copy_prefix;
 use crate::cpu::AddressSpace;
@@ -121,6 +123,10 @@ impl<C: Code> Code for Patched<'_, C> {
 
     fn canonical(&self, space: &AddressSpace) -> AddressSpace {
         if self.scope == Scope::ALL { self.code.canonical(space) } else { *space }
+    }
+
+    fn span(&self, address: u64) -> RangeInclusive<u64> {
+        self.code.span(address)
     }
 
     fn travel(&mut self, time: u64) -> Travel {

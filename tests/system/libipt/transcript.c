@@ -356,13 +356,14 @@ static void blocks_from(int by_callback)
 	int status;
 	set_code(pt_blk_get_image(decoder), by_callback);
 	FOR_EACH_SYNC(pt_blk) {
-		for (long left = input.is_capture ? -1 : 1000; status >= 0 && left--;) {
+		for (long left = 1000000; status >= 0 && (input.is_capture || left > 0);) {
 			struct pt_block block = {0};
 			DRAIN(pt_blk_event, decoder, status)
 			if (status < 0)
 				break;
 			status = pt_blk_next(decoder, &block, sizeof(block));
 			join(block);
+			left -= 1 + block.ninsn;
 		}
 		end_join();
 	}

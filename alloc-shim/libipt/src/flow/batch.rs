@@ -1,19 +1,20 @@
-//! What has been decoded ahead of the caller: an entry for each run or block, and each event.
+//! What has been decoded ahead of the caller: an entry for each run and each event.
 //!
-//! The engine is set to end its blocks at every branch, so each is a straight *run* of code.
+//! A block of the engine's is a *run* here. For the instruction decoder each is straight. For the block
+//! decoder it leads through direct branches, but never out of its section.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ffi::c_int;
 use core::mem::transmute;
 use core::ops::ControlFlow::{self, Break, Continue};
+use core::ptr::NonNull;
 
 use ptrail::cpu::Mode;
 use ptrail::event::{self, Control, Kind, Place, Transaction};
 use ptrail::flow::{Block, Detail, Gap, Instructions, Reason, Sink};
 use ptrail::x86::Class;
 
-use super::joiner::Run;
 use crate::abi::{
     Asid, END_OF_TRACE, EVENT_PENDING, Error, Event, EventType, IP_SUPPRESSED, Result,
 };
@@ -25,8 +26,6 @@ const EVENTS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Content {
-    /// Whole runs in one section, joined. It has no `instructions`.
-    Block,
     Run,
     /// What is left of a run of which the caller has had a part.
     Rest,
@@ -39,26 +38,23 @@ pub enum Content {
 }
 
 #[derive(Clone)]
-#[repr(C, align(64))]
+#[repr(C)]
 pub struct Entry {
-    pub ip: u64,
     pub last_ip: u64,
-    pub isid: c_int,
-    pub count: u16,
     pub content: Content,
     /// What the call before returns. What comes before a negative one is never staged.
     pub status: i8,
     pub class: Class,
+    /// How many instructions the caller has had, if it is a rest.
+    pub had: u8,
     /// They lie in the engine's cache, which is not emptied while there is a batch.
     instructions: Instructions<'static>,
 }
 
 impl Entry {
     pub const NOTHING: Self = Self {
-        isid: 0,
-        ip: 0,
         last_ip: 0,
-        count: 0,
+        had: 0,
         class: Class::Other,
         content: Content::Nothing,
         status: Error::NO_SYNC.0 as i8,
@@ -68,12 +64,24 @@ impl Entry {
     /// What is left of it, if it is a run. Any other entry may hold those of an earlier batch.
     #[inline(always)]
     pub fn run(&self) -> Option<&Instructions<'_>> {
-        matches!(self.content, Content::Run | Content::Rest).then_some(&self.instructions)
+        self.has_code().then_some(&self.instructions)
     }
 
     #[inline(always)]
     pub fn instructions(&self) -> Instructions<'_> {
         self.run().cloned().unwrap_or(Instructions::NONE)
+    }
+
+    /// The address of the next instruction of a run.
+    #[inline(always)]
+    pub const fn ip(&self) -> u64 {
+        self.instructions.ip()
+    }
+
+    /// How many instructions a run has left.
+    #[inline(always)]
+    pub fn left(&self) -> u32 {
+        self.instructions.size_hint().0 as u32
     }
 
     /// Takes one instruction off a run, and says whether any are left.
@@ -82,13 +90,14 @@ impl Entry {
         if self.instructions().is_empty() {
             return false;
         }
+        self.had = if self.content == Content::Rest { self.had + 1 } else { 1 };
         self.content = Content::Rest;
         self.instructions.next().is_some() && !self.instructions.is_empty()
     }
 
     #[inline(always)]
     pub const fn has_code(&self) -> bool {
-        matches!(self.content, Content::Block | Content::Run | Content::Rest)
+        matches!(self.content, Content::Run | Content::Rest)
     }
 }
 
@@ -112,10 +121,12 @@ pub struct Failure {
 }
 
 pub struct Batch {
-    pub entries: Box<[Entry; ENTRIES]>,
-    pub len: u8,
-    /// The engine pauses after this many more items.
-    pub pause_in: u8,
+    /// A box, but `free` points into it.
+    entries: NonNull<[Entry; ENTRIES]>,
+    /// The first free entry, and the one at which the engine pauses. As indexes they would cost its
+    /// inner loop a tenth more instructions.
+    free: *mut Entry,
+    pause: *const Entry,
     pub events: Vec<Pending>,
     pub failure: Failure,
     /// What addresses mean in the whole batch.
@@ -136,13 +147,22 @@ pub struct Batch {
     for_blocks: bool,
 }
 
+impl Drop for Batch {
+    fn drop(&mut self) {
+        // SAFETY: `new` made it of a box.
+        drop(unsafe { Box::from_raw(self.entries.as_ptr()) });
+    }
+}
+
 impl Batch {
     pub fn new(for_blocks: bool) -> Result<Self> {
+        let events = list(EVENTS)?;
+        let entries = NonNull::from(Box::leak(array(Entry::NOTHING)?));
         Ok(Self {
-            entries: array(Entry::NOTHING)?,
-            len: 0,
-            pause_in: 0,
-            events: list(EVENTS)?,
+            entries,
+            free: entries.as_ptr().cast(),
+            pause: entries.as_ptr().cast(),
+            events,
             failure: Failure { error: Error::NO_SYNC, offset: 0, unread: None, gap: None },
             context: (Asid::ANY, Mode::default()),
             enabled: false,
@@ -155,14 +175,46 @@ impl Batch {
         })
     }
 
+    /// Where an entry is, which stays so for as long as the batch lives.
     #[inline(always)]
-    pub fn at(&self, index: u8) -> &Entry {
-        &self.entries[usize::from(index)]
+    pub const fn place(&self, index: u8) -> *mut Entry {
+        self.entries.as_ptr().cast::<Entry>().wrapping_add(index as usize)
     }
 
     #[inline(always)]
-    pub fn at_mut(&mut self, index: u8) -> &mut Entry {
-        &mut self.entries[usize::from(index)]
+    pub const fn at(&self, index: u8) -> &Entry {
+        // SAFETY: the batch owns an entry for each index.
+        unsafe { &*self.place(index) }
+    }
+
+    #[inline(always)]
+    pub const fn at_mut(&mut self, index: u8) -> &mut Entry {
+        // SAFETY: as above.
+        unsafe { &mut *self.place(index) }
+    }
+
+    /// The entries before `index`.
+    pub fn before(&self, index: u8) -> impl DoubleEndedIterator<Item = &Entry> {
+        (0..index).map(|index| self.at(index))
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> u8 {
+        self.index_of(self.free)
+    }
+
+    /// Has the engine pause when there are `len` entries, which must be more than now and leave two.
+    pub const fn pause_at(&mut self, len: u8) {
+        self.pause = self.place(len);
+    }
+
+    /// Takes the first free entry, and says whether the engine has to pause after it.
+    #[inline(always)]
+    fn add(&mut self) -> (&mut Entry, bool) {
+        let entry = self.free;
+        self.free = entry.wrapping_add(1);
+        // SAFETY: the engine pauses while there is room.
+        (unsafe { &mut *entry }, self.pause == self.free)
     }
 
     /// The index of the entry at `place`.
@@ -173,32 +225,20 @@ impl Batch {
 
     pub fn clear(&mut self) {
         self.events.clear();
-        (self.len, self.closed) = (0, false);
+        (self.free, self.closed) = (self.place(0), false);
     }
 
     /// Marks the end of the entries.
     pub fn seal(&mut self) {
-        *self.at_mut(self.len) = Entry::NOTHING;
-    }
-
-    #[inline(always)]
-    pub fn add(&mut self, run: Run, instructions: Instructions<'_>) {
-        let entry = self.at_mut(self.len);
-        (entry.ip, entry.last_ip, entry.count) = (run.ip, run.last_ip, run.count.into());
-        (entry.content, entry.status, entry.class) = (Content::Run, 0, run.class);
-        // SAFETY: see the field.
-        entry.instructions =
-            unsafe { transmute::<Instructions<'_>, Instructions<'static>>(instructions) };
-        self.len += 1;
+        *self.at_mut(self.len()) = Entry::NOTHING;
     }
 
     /// Adds an entry that has no instructions.
     #[inline(always)]
     fn announce(&mut self, content: Content, status: c_int) {
         let status = if self.enabled || status < 0 { status } else { status | IP_SUPPRESSED };
-        let entry = self.at_mut(self.len);
+        let (entry, _) = self.add();
         (entry.content, entry.status) = (content, status as i8);
-        self.len += 1;
     }
 
     /// Closes the batch with a failure. A branch that the trace does not answer comes with its error.
@@ -254,10 +294,15 @@ fn wants_ip(event: &event::Event) -> bool {
 impl Sink for Batch {
     #[inline(always)]
     fn block(&mut self, run: &Block, detail: Detail<'_>) -> ControlFlow<()> {
-        self.add(Run::new(run), detail.instructions);
-        self.pause_in -= 1;
-        if self.pause_in == 0 || run.inferred {
-            (self.at_run, self.dangling) = (true, Run::new(run).dangling);
+        let (entry, is_due) = self.add();
+        (entry.content, entry.status) = (Content::Run, 0);
+        (entry.last_ip, entry.class) = (run.last_ip, run.class);
+        // SAFETY: see the field.
+        entry.instructions =
+            unsafe { transmute::<Instructions<'_>, Instructions<'static>>(detail.instructions) };
+        if is_due || run.inferred {
+            core::hint::cold_path();
+            (self.at_run, self.dangling) = (true, run.inferred && run.next.is_none());
             return Break(());
         }
         Continue(())
@@ -283,8 +328,7 @@ impl Sink for Batch {
             self.closed = true;
         }
         self.enabled = enabled;
-        self.pause_in -= 1;
-        if self.closed || self.pause_in == 0 { Break(()) } else { Continue(()) }
+        if self.closed || self.pause == self.free { Break(()) } else { Continue(()) }
     }
 
     #[cold]

@@ -14,7 +14,7 @@ use super::stage::{Stage, Staged};
 use super::unit::{Setting, Unit};
 use crate::abi::{Asid, Config, EVENT_PENDING, Error, Event, EventType, IP_SUPPRESSED, Result};
 use crate::boundary::{Name, Room, boxed, empty_box};
-use crate::image::Image;
+use crate::image::{Image, Pages};
 use crate::sync::{Psbs, Seek};
 
 /// What the events that the caller has had say.
@@ -40,6 +40,8 @@ pub struct Flow<U> {
     stamp: Cell<usize>,
     /// A block decoder's next entry, or else [`PARKED`]. The session's position may be behind it.
     entry: Cell<*const Entry>,
+    /// The session's, unless `entry` is parked.
+    pages: Cell<*const Pages>,
     /// An instruction decoder's next staged unit, the end of those that may simply be copied, and all
     /// of them. The session's position may be behind too.
     next: Cell<*const Staged<U>>,
@@ -91,6 +93,7 @@ impl<U: Unit> Flow<U> {
         let image = Image::alloc(Name::default())?;
         let decoder = boxed(|| Self {
             entry: Cell::new(&PARKED),
+            pages: Cell::new(ptr::null()),
             next: Cell::new(ptr::null()),
             ready: Cell::new(ptr::null()),
             stamp: Cell::new(0),
@@ -152,7 +155,8 @@ impl<U: Unit> Flow<U> {
     fn restage(&self, session: &mut Session) -> c_int {
         self.stamp.set(session.view.stamp());
         if U::IS_BLOCK {
-            self.entry.set(session.batch.entries.as_ptr().wrapping_add(session.entry.into()));
+            self.entry.set(session.batch.place(session.entry));
+            self.pages.set(&*session.pages);
         } else if session.next().has_code()
             && let Some(stage) = &mut *self.stage.borrow_mut()
         {
@@ -252,15 +256,16 @@ impl<U: Unit> Flow<U> {
         } else if !U::IS_BLOCK {
             return (self.next.get() < self.ready.get()).then(|| self.take_staged(room));
         }
-        // SAFETY: the batch stays as it is while `entry` points into it, and never ends with a block.
-        let (entry, after) = unsafe {
-            let entry = Some(&*self.entry.get()).filter(|entry| entry.content == Content::Block)?;
-            (entry, &*self.entry.get().add(1))
+        // SAFETY: the session stays as it is while `entry` points into it, and no batch ends with a run.
+        let (entry, after, pages) = unsafe {
+            let entry = Some(&*self.entry.get()).filter(|entry| entry.content == Content::Run)?;
+            (entry, &*self.entry.get().add(1), &*self.pages.get())
         };
-        // The last block may go on in the next batch.
+        // After the last run the next batch is due.
         let status = Some(after.status).filter(|status| *status >= 0)?;
+        let isid = pages.known(entry.ip())?.isid;
         self.entry.set(self.entry.get().wrapping_add(1));
-        room.put(&whole(entry, self.situation.get().setting));
+        room.put(&whole(entry, isid, self.situation.get().setting));
         Some(status.into())
     }
 

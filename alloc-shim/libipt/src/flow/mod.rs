@@ -1,8 +1,8 @@
 //! `struct pt_insn_decoder` and `struct pt_block_decoder`.
 //!
 //! The engine is far quicker at pushing items than at being pulled. So a `session` runs it ahead into
-//! a `batch`. Most calls then only copy a `unit`: a block that the `joiner` has put together, or an
-//! instruction from the `stage`. The others are `deliver`ed piece by piece.
+//! a `batch`. Most calls then only copy a `unit`: a block from the batch, or an instruction from
+//! the `stage`. The others are `deliver`ed piece by piece.
 //!
 //! The caller cannot tell. When the image has changed, or `recall` finds that a callback's code has,
 //! the rest of the batch is decoded again.
@@ -10,7 +10,6 @@
 mod batch;
 mod decoder;
 mod deliver;
-mod joiner;
 mod recall;
 mod session;
 mod stage;

@@ -17,7 +17,6 @@ use ptrail::flow::{self, Checkpoint, Decoder, Detail, Gap, Item, Progress, Recov
 use ptrail::packet::SyncTo;
 
 use super::batch::{Batch, Content, ENTRIES, Entry, Failure};
-use super::joiner::{Joiner, Passable, Seam};
 use super::recall::Recall;
 use crate::abi::{Asid, Config, END_OF_TRACE, Error, IP_SUPPRESSED, Options, Result};
 use crate::boundary::list;
@@ -67,8 +66,6 @@ pub struct Session {
     /// The place before the first entry, and while the batch is watched before each of them.
     marks: Vec<Mark>,
     wanted: u8,
-    /// Only a block decoder has them.
-    pub passable: Option<Passable>,
     /// The VMCS under which the cached code was read, if any depends on one.
     vmcs: Option<u64>,
     checkpoint: Checkpoint,
@@ -92,7 +89,10 @@ impl Session {
         // SAFETY: the memory never moves, nothing else touches it, and it outlives the decoder.
         let memory =
             unsafe { core::slice::from_raw_parts_mut(arena.as_mut_ptr(), arena.capacity()) };
-        let (recovery, end_on_call, end_on_jump) = (Recovery::NextIp, true, true);
+        // The instruction decoder's stage needs runs that are straight.
+        let ends = |option| !for_blocks || config.has(option);
+        let (end_on_call, end_on_jump) = (ends(options.end_on_call), ends(options.end_on_jump));
+        let recovery = Recovery::NextIp;
         let flow = flow::Config { recovery, end_on_call, end_on_jump, ..config.flow(options) };
         let decoder = Decoder::init(memory, &flow, config.trace(), View::empty());
         let decoder = decoder.map_err(|_| Error::NO_MEMORY)?;
@@ -106,7 +106,6 @@ impl Session {
             last_ip: 0,
             marks,
             wanted: FIRST_ITEMS,
-            passable: for_blocks.then(|| Passable::new(config, options)),
             vmcs: None,
             checkpoint: decoder.checkpoint(),
             decoder,
@@ -142,7 +141,7 @@ impl Session {
 
     /// The address of the last instruction in the entries that the caller has had.
     pub fn last_ip(&self) -> u64 {
-        let mut past = self.batch.entries.iter().take(self.entry.into());
+        let mut past = self.batch.before(self.entry);
         past.rfind(|entry| entry.has_code()).map_or(self.last_ip, |entry| entry.last_ip)
     }
 
@@ -150,7 +149,7 @@ impl Session {
     #[inline(always)]
     pub fn advance(&mut self, sight: impl FnOnce() -> Sight) {
         self.entry += 1;
-        if self.entry == self.batch.len {
+        if self.entry == self.batch.len() {
             self.fill(&sight());
         }
     }
@@ -217,8 +216,8 @@ impl Session {
     fn fill(&mut self, sight: &Sight) {
         (self.last_ip, self.entry, self.event) = (self.last_ip(), 0, 0);
         self.look(sight);
-        self.batch.len = 0;
-        while self.batch.len == 0 {
+        self.batch.clear();
+        while self.batch.len() == 0 {
             self.batch.clear();
             self.marks.clear();
             self.run(sight.watched);
@@ -248,42 +247,24 @@ impl Session {
     }
 
     fn run(&mut self, watched: bool) {
-        let Self { batch, decoder, marks, pages, view, .. } = self;
+        let Self { batch, decoder, marks, .. } = self;
         if decoder.spare_blocks() < SPARE_BLOCKS + usize::from(FIRST_ITEMS) {
             decoder.flush();
         }
-        let mut items = (decoder.spare_blocks() - SPARE_BLOCKS).min(self.wanted.into()) as u8;
+        let items = (decoder.spare_blocks() - SPARE_BLOCKS).min(self.wanted.into()) as u8;
         decoder.save(&mut self.checkpoint);
-        // Each run from a callback has to be confirmed, unless its code is kept.
-        let joins = self.passable.filter(|_| view.has_sections() || view.keeps_code());
-        let mut seam = Seam::CLOSED;
-        while !batch.closed && items > 0 {
+        while !batch.closed && batch.len() < items {
             if watched || marks.is_empty() {
-                marks.truncate(batch.len.into());
+                marks.truncate(batch.len().into());
                 marks.push(Mark { offset: decoder.offset(), time: batch.time });
             }
-            let (allowed, mut begins_entry) = (if watched { 1 } else { items }, true);
-            batch.pause_in = allowed;
-            let progress = if let Some(passable) = joins {
-                let mut joiner = Joiner::new(batch, pages, passable, seam);
-                let progress = decoder.run(&mut joiner, &mut Budget::unlimited());
-                seam = joiner.finish();
-                if let Some(run) = seam.left_over {
-                    let (entries, isid) = (batch.len, pages.isid(view, run.ip, run.last_ip));
-                    let joiner = Joiner::new(batch, pages, passable, seam);
-                    seam = joiner.settle(run, isid, decoder.detail().instructions);
-                    begins_entry = batch.len > entries;
-                }
-                progress
-            } else {
-                decoder.run(batch, &mut Budget::unlimited())
-            };
-            items -= allowed - batch.pause_in;
+            batch.pause_at(if watched { batch.len() + 1 } else { items });
+            let progress = decoder.run(batch, &mut Budget::unlimited());
             if core::mem::take(&mut batch.at_run) {
                 batch.time = decoder.detail().time;
                 // The engine pauses at each inferred run.
-                if begins_entry && decoder.is_past_end() {
-                    batch.at_mut(batch.len - 1).status = END_OF_TRACE as i8;
+                if decoder.is_past_end() {
+                    batch.at_mut(batch.len() - 1).status = END_OF_TRACE as i8;
                 }
             }
             if progress == Progress::End {
@@ -297,20 +278,24 @@ impl Session {
     /// Takes the engine back to the caller's position, and gives the offset there.
     #[cold]
     fn rewind(&mut self) -> u64 {
-        let past = self.batch.entries.iter().take(self.entry.into());
-        let left = past.map(|entry| if entry.has_code() { entry.count.into() } else { 1 }).sum();
+        let past = self.batch.before(self.entry);
+        let items = |entry: &Entry| match entry.content {
+            Content::Run => entry.left(),
+            Content::Rest => entry.left() + u32::from(entry.had),
+            _ => 1,
+        };
+        let left = past.map(items).sum();
         let mut replay = Replay { left, time: self.marks.first().and_then(|mark| mark.time) };
         let next = self.batch.at(self.entry);
-        let rest = next.instructions().next();
         self.decoder.restore(&self.checkpoint);
         self.decoder.code().blind.set(true);
         if replay.left > 0 {
             self.decoder.run(&mut replay, &mut Budget::unlimited());
         }
-        self.decoder.code().blind.set(false);
-        if let Some(instruction) = rest.filter(|_| next.content == Content::Rest) {
-            self.decoder.skip_to(instruction.ip);
+        if next.content == Content::Rest {
+            self.decoder.pass_over(next.had.into());
         }
+        self.decoder.code().blind.set(false);
         self.batch.enabled = next.status < 0 || c_int::from(next.status) & IP_SUPPRESSED == 0;
         (self.batch.time, self.batch.dangling, self.wanted) = (replay.time, false, FIRST_ITEMS);
         self.decoder.offset()

@@ -74,8 +74,9 @@ impl<U: Unit> Stage<U> {
             self.fill((batch, *entry), setting, |_| Some(((), 0)), |(), it| recall.bytes(it))
         } else {
             let stretch = |run: &Entry| {
-                let stretch =
-                    pages.around(view, run.ip, run.last_ip).filter(|_| run.ip <= run.last_ip)?;
+                let stretch = pages
+                    .around(view, run.ip(), run.last_ip)
+                    .filter(|_| run.ip() <= run.last_ip)?;
                 Some((*stretch, stretch.isid))
             };
             // SAFETY: a run is straight, so all of it lies in the stretch that holds both its ends.

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use core::ffi::c_int;
+use core::ops::RangeInclusive;
 
 use ptrail::x86::MAX_LENGTH;
 
@@ -16,24 +17,33 @@ const PAGES: usize = if cfg!(target_os = "none") { 1 } else { 1024 };
 #[derive(Clone, Copy)]
 pub struct Stretch {
     start: u64,
-    end: u64,
+    size: u64,
     /// Where the byte at address zero would be.
     origin: *const u8,
     pub isid: c_int,
 }
 
 impl Stretch {
-    const NONE: Self = Self { start: 0, end: 0, origin: core::ptr::null(), isid: 0 };
+    const NONE: Self = Self { start: 0, size: 0, origin: core::ptr::null(), isid: 0 };
 
-    fn new(section: &Section) -> Self {
+    pub(super) fn new(section: &Section) -> Self {
         let (start, bytes) = (section.address, section.from(section.address));
-        let end = start.saturating_add(bytes.len().saturating_sub(MAX_LENGTH - 1) as u64);
-        Self { start, end, origin: bytes.as_ptr().wrapping_sub(start as usize), isid: section.isid }
+        let size = bytes.len().saturating_sub(MAX_LENGTH - 1) as u64;
+        Self {
+            start,
+            size,
+            origin: bytes.as_ptr().wrapping_sub(start as usize),
+            isid: section.isid,
+        }
+    }
+
+    pub(super) const fn addresses(&self) -> RangeInclusive<u64> {
+        self.start..=self.start.wrapping_add(self.size.saturating_sub(1))
     }
 
     #[inline(always)]
     const fn holds(&self, first: u64, last: u64) -> bool {
-        self.start <= first && last < self.end
+        first.wrapping_sub(self.start) < self.size && last.wrapping_sub(self.start) < self.size
     }
 
     /// # Safety
@@ -67,26 +77,26 @@ impl Pages {
         (address >> 12) as usize % PAGES
     }
 
-    /// The stretch that holds the addresses from `first` to `last`, if it was found before.
+    /// The stretch that holds `address`, if it was found before.
     #[inline(always)]
-    pub fn known(&self, first: u64, last: u64) -> Option<&Stretch> {
-        Some(&self.0[Self::index(first)]).filter(|stretch| stretch.holds(first, last))
+    pub fn known(&self, address: u64) -> Option<&Stretch> {
+        Some(&self.0[Self::index(address)]).filter(|stretch| stretch.holds(address, address))
     }
 
-    /// The same, however long it takes to find.
+    /// The stretch that holds the addresses `first` and `last`, however long it takes to find.
     #[inline(always)]
     pub fn around(&mut self, view: &View, first: u64, last: u64) -> Option<&Stretch> {
         let stretch = &mut self.0[Self::index(first)];
         (stretch.holds(first, last) || replace(stretch, view, first, last)).then_some(stretch)
     }
 
-    /// The number of the section that holds those addresses, for a decoder that needs no bytes. If
-    /// the view has no sections, all its code counts as one.
-    pub fn isid(&mut self, view: &View, first: u64, last: u64) -> Option<c_int> {
-        if !view.has_sections() {
-            self.0[Self::index(first)] = Stretch { end: u64::MAX, ..Stretch::NONE };
+    /// The number of the section that holds `address`, for a decoder that needs no bytes. Code
+    /// that is kept counts as one, if there is no other.
+    pub fn isid(&mut self, view: &View, address: u64) -> Option<c_int> {
+        if view.keeps_code() && !view.has_sections() {
+            self.0[Self::index(address)] = Stretch { size: u64::MAX, ..Stretch::NONE };
         }
-        self.around(view, first, last).map(|stretch| stretch.isid)
+        self.around(view, address, address).map(|stretch| stretch.isid)
     }
 }
 

@@ -1,11 +1,13 @@
 //! An image as a decoder sees it: at one time, and from one address space.
 
 use core::cell::Cell;
+use core::ops::RangeInclusive;
 
 use ptrail::cpu::{AddressSpace, Mode};
 use ptrail::image::Code;
 use ptrail::x86::{self, MAX_LENGTH};
 
+use super::pages::Stretch;
 use super::{Contents, Image, Section};
 use crate::abi::{Asid, Error, Result};
 
@@ -146,6 +148,11 @@ impl View {
 impl Code for View {
     fn read(&mut self, _: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
         if self.blind.get() { 0 } else { self.read_once(address, buffer).unwrap_or(0) }
+    }
+
+    /// So a run that begins in a stretch lies whole in its section, with no truncated instruction.
+    fn span(&self, address: u64) -> RangeInclusive<u64> {
+        self.section(address).map_or(0..=u64::MAX, |section| Stretch::new(section).addresses())
     }
 
     /// With the stamp in the key, a change of the image needs no flush, and the cache is still warm

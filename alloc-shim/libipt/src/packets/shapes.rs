@@ -7,25 +7,33 @@ use ptrail::packet::{Packet as Core, Parser};
 
 use crate::abi::Packet;
 
-/// The first byte, and the longest payload.
-pub type Window = [u8; 9];
+/// More than the longest packet that has a shape.
+pub type Window = [u8; 16];
+
+/// The eight bytes from `start` on.
+#[inline(always)]
+fn word(window: &Window, start: usize) -> u64 {
+    window[start..].first_chunk().copied().map_or(0, u64::from_le_bytes)
+}
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Shape {
+pub struct Shape {
     /// The packet if all later bytes are zero.
     blank: Packet,
-    /// The later bits that go into each word of the payload, and how far up they go in the first.
+    /// The later bits that go into each word of the payload, and what they are multiplied by in the first.
     masks: [u64; 2],
-    shift: u32,
-    /// The later bits that make it a longer packet.
-    longer: u64,
+    scale: u64,
+    /// The bits of the first eight bytes that rule it out.
+    contrary: u64,
+    /// How many of its bits come after its first byte.
+    later_bits: u32,
 }
 
+#[repr(C)]
 pub struct Shapes {
-    /// Zero for a byte with no known shape. The next position depends on nothing else.
-    sizes: [u8; 256],
-    shapes: [Shape; 256],
+    /// By first byte. That of PAD must be learnt first, since no bit rules out a window of zeros.
+    by_first: [Shape; 256],
     tried: [bool; 256],
     /// The same for the packets of a PSB+, which take two bytes to tell. Each has those bytes.
     pairs: [(Option<[u8; 2]>, Shape); PAIRS],
@@ -39,10 +47,20 @@ const fn place_of([first, second]: [u8; 2]) -> usize {
 }
 
 impl Shape {
+    /// The packet at the start of `window`, whose first byte has this shape, and the byte after it.
     #[inline(always)]
-    fn with(&self, later: u64) -> Packet {
-        let mut packet = self.blank;
-        packet.payload[0] |= (later & self.masks[0]).wrapping_shl(self.shift);
+    pub fn apply(&self, window: &Window) -> Option<(Packet, u8)> {
+        if word(window, 0) & self.contrary != 0 {
+            core::hint::cold_path();
+            return None;
+        }
+        Some((self.with(window, 1), word(window, 1).wrapping_shr(self.later_bits) as u8))
+    }
+
+    #[inline(always)]
+    fn with(&self, window: &Window, start: usize) -> Packet {
+        let (mut packet, later) = (self.blank, word(window, start));
+        packet.payload[0] |= (later & self.masks[0]).wrapping_mul(self.scale);
         packet.payload[1] |= later & self.masks[1];
         packet
     }
@@ -50,31 +68,27 @@ impl Shape {
 
 impl Shapes {
     pub fn none() -> Self {
-        let shape = Shape { blank: Packet::default(), masks: [0; 2], shift: 0, longer: 0 };
-        Self {
-            sizes: [0; 256],
-            shapes: [shape; 256],
-            tried: [false; 256],
-            pairs: [(None, shape); PAIRS],
-        }
+        let shape = Shape {
+            blank: Packet::default(),
+            masks: [0; 2],
+            scale: 0,
+            contrary: u64::MAX,
+            later_bits: 0,
+        };
+        Self { by_first: [shape; 256], tried: [false; 256], pairs: [(None, shape); PAIRS] }
     }
 
-    /// The packet at the start of `window` and its size, if its shape is known.
     #[inline(always)]
-    pub fn apply(&self, &[first, ref later @ ..]: &Window) -> Option<(Packet, usize)> {
-        let (size, shape) = (self.sizes[usize::from(first)], &self.shapes[usize::from(first)]);
-        let later = u64::from_le_bytes(*later);
-        if size == 0 || later & shape.longer != 0 {
-            return None;
-        }
-        Some((shape.with(later), size.into()))
+    pub const fn by_first(&self, first: u8) -> &Shape {
+        &self.by_first[first as usize]
     }
 
-    /// The same by its first two bytes.
+    /// As [`Shape::apply`], if the first two bytes have a shape.
     #[inline(always)]
-    pub fn apply_pair(&self, &[first, ref later @ ..]: &Window) -> Option<Packet> {
-        let (pair, shape) = &self.pairs[place_of([first, later[0]])];
-        (*pair == Some([first, later[0]])).then(|| shape.with(u64::from_le_bytes(*later) >> 8))
+    pub fn apply_pair(&self, window @ &[first, second, ..]: &Window) -> Option<(Packet, u8)> {
+        let (pair, shape) = &self.pairs[place_of([first, second])];
+        let next = window[shape.blank.size as usize % window.len()];
+        (*pair == Some([first, second])).then(|| (shape.with(window, 2), next))
     }
 
     /// Notes the shape of `packet`, which began with `pair`, if that has told all but its payload.
@@ -88,7 +102,8 @@ impl Shapes {
             _ => return,
         };
         if let Some(blank) = Packet::new(blank, size) {
-            self.pairs[place_of(pair)] = (Some(pair), Shape { blank, masks, shift, longer: 0 });
+            self.pairs[place_of(pair)] =
+                (Some(pair), Shape { blank, masks, scale: 1 << shift, contrary: 0, later_bits: 0 });
         }
     }
 
@@ -105,16 +120,18 @@ impl Shapes {
     fn probe(&mut self, first: u8, mut parser: Parser, cut_cycles: bool) {
         let Ok((packet, size)) = parser.parse(&[first, 0, 0, 0, 0, 0, 0, 0, 0]) else { return };
         let all = u64::MAX.unbounded_shr(8 * (9 - size as u32));
-        let (masks, shift, longer) = match packet {
-            Core::Tnt(_) | Core::Mtc(_) | Core::Tsc(_) => ([all, 0], 0, 0),
+        let (masks, shift, contrary) = match packet {
+            _ if size > 8 => return,
+            Core::Pad | Core::Tnt(_) | Core::Mtc(_) | Core::Tsc(_) => ([all, 0], 0, 0),
             Core::Tip(_) | Core::TipPge(_) | Core::TipPgd(_) | Core::Fup(_) => ([0, all], 0, 0),
             // A second byte has seven more bits above the first five, and a flag for a third byte.
-            Core::Cyc(_) if size == 1 || !cut_cycles => ([all & !1, 0], 4, all & 1),
+            Core::Cyc(_) if size == 1 || !cut_cycles => ([all & !1, 0], 4, (all & 1) << 8),
             _ => return,
         };
         if let Some(blank) = Packet::new(packet, size) {
-            self.sizes[usize::from(first)] = size as u8;
-            self.shapes[usize::from(first)] = Shape { blank, masks, shift, longer };
+            let later_bits = 8 * (size as u32 - 1);
+            self.by_first[usize::from(first)] =
+                Shape { blank, masks, scale: 1 << shift, contrary, later_bits };
         }
     }
 }
