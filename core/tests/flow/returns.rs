@@ -1,6 +1,10 @@
 //! Compressed returns.
 
-use ptrail::flow::Found;
+use std::ops::RangeInclusive;
+
+use ptrail::cpu::AddressSpace;
+use ptrail::flow::{Found, Item};
+use ptrail::image::Code;
 
 use crate::harness::*;
 
@@ -13,6 +17,40 @@ fn calling(body: &[u8]) -> Vec<u8> {
 fn a_call_to_the_next_instruction_is_not_returned_to() {
     let history = decode(&from(0x1000, &[tnt("T"), OFF]), &calling(&[0xe8, 0, 0, 0, 0, 0x58, RET]));
     assert_eq!(history.whole(), [0x1000, 0x1007, 0x100c, 0x100d, 0x1005]);
+}
+
+#[test]
+fn a_call_that_is_passed_over_is_still_returned_to() {
+    let (trace, code) = (from(0x1000, &[tnt("T"), OFF]), calling(&[NOP, RET]));
+    let (mut arena, code) = (Box::new_uninit_slice(MIN_ARENA), [Section::new(0x1000, &code)]);
+    let mut decoder =
+        Decoder::init(&mut arena, &Config::DEFAULT, &trace[..], Sections::new(&code)).unwrap();
+    decoder.find(|item| matches!(item, Item::Event(Event { kind: Kind::Mode(_), .. }))).unwrap();
+    decoder.pass_over(2);
+    assert_eq!(History::of(&mut decoder).whole(), [0x1008, 0x1005]);
+}
+
+#[test]
+fn a_block_ends_where_its_span_does() {
+    struct Apart<'a>(Sections<'a>);
+    impl Code for Apart<'_> {
+        fn read(&mut self, space: &AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+            self.0.read(space, address, buffer)
+        }
+
+        fn span(&self, address: u64) -> RangeInclusive<u64> {
+            if address < 0x1007 { 0x1000..=0x1006 } else { 0x1007..=0x1fff }
+        }
+    }
+    let (trace, code) = (from(0x1000, &[tnt("T"), OFF]), calling(&[NOP, RET]));
+    let (mut arena, code) = (Box::new_uninit_slice(MIN_ARENA), [Section::new(0x1000, &code)]);
+    let decoder =
+        Decoder::init(&mut arena, &Config::DEFAULT, &trace[..], Apart(Sections::new(&code)));
+    let blocks = decoder.unwrap().filter_map(|item| match item {
+        Item::Block(block) => Some((block.ip, block.count)),
+        _ => None,
+    });
+    assert_eq!(blocks.collect::<Vec<_>>(), [(0x1000, 1), (0x1007, 2), (0x1005, 1)]);
 }
 
 #[test]

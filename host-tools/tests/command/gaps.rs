@@ -98,6 +98,7 @@ fn no_selection_hides_a_gap_that_reaches_into_it() {
         ("--pid 2", true),
         ("--time 200-", true),
         ("--time 350-400", true),
+        ("--time 200-300", true),
         ("--tid 3", false),
         ("--time 401-", false),
         ("--tid 2 --time 310-", false),

@@ -136,6 +136,7 @@ fn holes_and_snapshots_keep_the_flow() {
     let lines = |input: &str| succeed(&desk, &format!("script {input} --itrace=i1ie -F ip"));
     let before = lines("run.ptrail");
     assert_eq!(before.matches("Lost trace data").count(), 1);
+    assert!(!succeed(&desk, "script run.ptrail --itrace=i1ie-l -F ip").contains("Lost"));
     for (folder, flags) in [("whole", ""), ("snapshots", "--snapshots 300")] {
         succeed(&desk, &format!("export run.ptrail --to perf -o {folder} {flags}"));
         assert!(lines(&format!("{folder} --symfs {folder}/symfs")) == before, "{folder}");

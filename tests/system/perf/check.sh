@@ -84,6 +84,7 @@ for run in threads cpus; do
     interleave $run
     interleave $run --itrace=i100il8 -F +brstack
     interleave $run --itrace=i50irg3
+    for period in 300t 200ns 2us 0ms; do interleave $run --itrace=i$period; done
 done
 
 # The calls that the source makes: `work` calls `fibonacci(8)`, which goes eight deep.
@@ -121,6 +122,7 @@ quietly "$ptrail" export events.pt --code user.bin@0x401000 --code kernel.bin@0x
 agree events
 agree events --itrace=i1icrs7 -F -period,-dso,+cpu
 agree events --itrace=i1ibxwpe -F +flags,+addr --ns
+agree events --itrace=be-o
 agree events --itrace=i2ixwpgl -F +brstack
 for event in transactions ptwrite mwait pwre exstop pwrx cbr psb; do
     grep -q " $event: " ours.txt || fail "there is no sample of $event"

@@ -110,6 +110,7 @@ fn a_file_that_is_cut_short_gives_what_is_whole() {
     killed[48..56].fill(0);
     desk.write("p", killed);
     assert_eq!(flow(&desk, "p"), FLOW);
+    assert_eq!(desk.run("script p --itrace=p").stdout.matches(" psb: ").count(), 2);
 }
 
 #[test]

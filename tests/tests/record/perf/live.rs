@@ -40,7 +40,6 @@ fn dummy(stepper: &Stepper) -> Option<(Perf, TempDir)> {
     let formats =
         [("format/pt", "config:0"), ("format/branch", "config:0"), ("format/tsc", "config:3")];
     let tree = sysfs("intel_pt", &[&[("type", "1")], &formats[..]].concat());
-    std::os::unix::fs::symlink("/sys/fs", tree.path().join("fs")).unwrap();
     let pmu = Pmu::find(tree.path(), false).unwrap();
     let perf = Perf::new(tree.path(), pmu, Wishes::default(), stepper.process());
     let mut perf = permitted(perf.map_err(Refusal::Backend))?;
