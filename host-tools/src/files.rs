@@ -71,9 +71,16 @@ pub(crate) fn map_plain(path: &Path) -> Option<Bytes> {
     is_plain(path).then(|| map(&File::open(path).ok()?))?
 }
 
-/// What is the same for all the ways to spell `path`.
-pub(crate) fn identity(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
+/// What is the same for all the paths to a file: its device and inode, or else its plainest path.
+pub(crate) type Identity = Result<(u64, u64), PathBuf>;
+
+pub(crate) fn identity(path: &Path) -> Identity {
+    #[cfg(unix)]
+    if let Ok(file) = path.metadata() {
+        use std::os::unix::fs::MetadataExt;
+        return Ok((file.dev(), file.ino()));
+    }
+    Err(path.canonicalize().unwrap_or_else(|_| path.into()))
 }
 
 fn map(file: &File) -> Option<Bytes> {

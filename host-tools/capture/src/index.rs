@@ -16,7 +16,7 @@ pub(crate) fn last_of(first: u64, size: u64) -> u64 {
 /// The numbers of items by process and granule. An item is on the lowest level at which it spans
 /// only a few granules, so a large one costs no more than a small one.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Index {
+pub struct Index {
     granules: FxHashMap<(Option<u32>, u32, u64), Vec<usize>>,
     /// A bit for each level in use.
     levels: u16,
@@ -26,15 +26,17 @@ impl Index {
     /// Indexes items by their process, if they have one, their address and their size.
     pub fn new(items: impl Iterator<Item = (Option<u32>, u64, u64)>) -> Self {
         let mut index = Self::default();
-        for (number, (pid, first, size)) in items.enumerate() {
-            let span = |level| granule(level, first)..=granule(level, last_of(first, size));
-            let is_short = |level: &u32| span(*level).end() - span(*level).start() < 4;
-            let level = (0..TOP_LEVEL).find(is_short).unwrap_or(TOP_LEVEL);
-            index.levels |= 1 << level;
-            span(level)
-                .for_each(|at| index.granules.entry((pid, level, at)).or_default().push(number));
-        }
+        items.enumerate().for_each(|(number, item)| index.add(number, item));
         index
+    }
+
+    /// Adds one such item.
+    pub fn add(&mut self, number: usize, (pid, first, size): (Option<u32>, u64, u64)) {
+        let span = |level| granule(level, first)..=granule(level, last_of(first, size));
+        let is_short = |level: &u32| span(*level).end() - span(*level).start() < 4;
+        let level = (0..TOP_LEVEL).find(is_short).unwrap_or(TOP_LEVEL);
+        self.levels |= 1 << level;
+        span(level).for_each(|at| self.granules.entry((pid, level, at)).or_default().push(number));
     }
 
     /// In no order, the items of `pid` or of no process that may share a page with `address`.

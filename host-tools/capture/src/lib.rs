@@ -38,6 +38,7 @@ mod write;
 pub use capture::{Capture, Traced};
 pub use console::{Dump, Log};
 pub use file::write_whole;
+pub use index::Index;
 pub use pieces::Pieces;
 pub use read::{LARGEST_STREAM, Loaded, Loss};
 pub use replay::{Observer, replay};

@@ -63,18 +63,47 @@ type Places = BTreeMap<(usize, Option<Thread>), Counts>;
 
 #[derive(Default)]
 struct Tally {
-    /// Those of `place`, which are apart so that the decoder's inner loop has them at hand.
+    /// What `place` has had since time last stepped back, and before.
+    run: Run,
     counts: Counts,
-    /// The times of its blocks, in a form that takes no branch.
-    span: Span,
     place: (usize, Option<Thread>),
     others: Places,
 }
 
+/// Blocks between which time has not stepped back, in the form that costs the decoder's inner loop least.
+///
+/// No two counts are neighbours, or they would be added as a vector, which is slow to load again.
+#[repr(C)]
+struct Run {
+    instructions: u64,
+    first: u64,
+    blocks: u64,
+    /// Later than any time until there is one.
+    last: u64,
+    taken_branches: u64,
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        Self { instructions: 0, first: 0, blocks: 0, last: u64::MAX, taken_branches: 0 }
+    }
+}
+
 impl Tally {
+    #[cold]
+    fn end_run(&mut self) {
+        let Run { instructions, first, blocks, last, taken_branches } =
+            std::mem::take(&mut self.run);
+        self.counts.instructions += instructions;
+        self.counts.blocks += blocks;
+        self.counts.taken_branches += taken_branches;
+        [first, last]
+            .into_iter()
+            .for_each(|time| self.counts.reach((last != u64::MAX).then_some(time)));
+    }
+
     fn leave(&mut self) {
-        let span = std::mem::take(&mut self.span);
-        self.counts.cover(span);
+        self.end_run();
         self.others.insert(self.place, std::mem::take(&mut self.counts));
     }
 }
@@ -191,27 +220,12 @@ struct Span {
     last: u64,
 }
 
-/// No time at all.
-impl Default for Span {
-    fn default() -> Self {
-        Self { first: u64::MAX, last: 0 }
-    }
-}
-
-impl Span {
-    #[inline(always)]
-    fn with(self, time: Option<u64>) -> Self {
-        time.map_or(self, |time| Self { first: self.first.min(time), last: self.last.max(time) })
-    }
-}
-
 impl Counts {
     fn reach(&mut self, time: Option<u64>) {
-        self.time = time.map(|_| self.time.unwrap_or_default().with(time)).or(self.time);
-    }
-
-    fn cover(&mut self, Span { first, last }: Span) {
-        [first, last].into_iter().filter(|_| first <= last).for_each(|time| self.reach(Some(time)));
+        if let Some(time) = time {
+            let span = self.time.get_or_insert(Span { first: time, last: time });
+            (span.first, span.last) = (span.first.min(time), span.last.max(time));
+        }
     }
 
     fn add(&mut self, other: &Self) {
@@ -228,7 +242,8 @@ impl Counts {
         ] {
             parts.iter().for_each(|(name, count)| *sums.entry(name).or_default() += count);
         }
-        self.cover(other.time.unwrap_or_default());
+        self.reach(other.time.map(|span| span.first));
+        self.reach(other.time.map(|span| span.last));
     }
 }
 
@@ -236,10 +251,16 @@ impl Sink for Tally {
     #[inline(always)]
     fn block(&mut self, block: &Block, detail: Detail<'_>) -> ControlFlow<()> {
         if !block.inferred {
-            self.counts.instructions += u64::from(block.count);
-            self.counts.blocks += 1;
-            self.counts.taken_branches += u64::from(block.taken);
-            self.span = self.span.with(detail.time);
+            if let Some(time) = detail.time {
+                if time < self.run.last {
+                    self.end_run();
+                    self.run.first = time;
+                }
+                self.run.last = time;
+            }
+            self.run.instructions += u64::from(block.count);
+            self.run.blocks += 1;
+            self.run.taken_branches += u64::from(block.taken);
         }
         ControlFlow::Continue(())
     }

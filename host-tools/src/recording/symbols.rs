@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use ptrail::capture::{self, Scope};
 use ptrail::cpu::AddressSpace;
-use rustc_hash::FxHashMap;
+use ptrail_capture::Index;
 
 use super::Binary;
 use crate::message::printable;
@@ -117,8 +117,9 @@ impl fmt::Display for Location<'_> {
 #[derive(Clone, Debug, Default)]
 pub struct Symbols {
     own: Vec<Symbol>,
-    /// By process, the symbols of whole files as they were linked, and where each file was.
-    placed: FxHashMap<Option<u32>, Vec<(Binary, Arc<Symbols>)>>,
+    /// The symbols of whole files as they were linked, and where each file was.
+    placed: Vec<(Binary, Arc<Symbols>)>,
+    places: Index,
 }
 
 impl Symbols {
@@ -137,7 +138,9 @@ impl Symbols {
     /// They are shared and not copied, and give way to those added singly.
     pub fn place(&mut self, linked: Arc<Self>, binary: &Binary) {
         let pid = binary.module.as_ref().and_then(|module| module.scope.pid);
-        self.placed.entry(pid).or_default().push((binary.clone(), linked));
+        let size = binary.code.end.saturating_sub(binary.code.start);
+        self.places.add(self.placed.len(), (pid, binary.code.start, size));
+        self.placed.push((binary.clone(), linked));
     }
 
     /// All of them, as records.
@@ -146,7 +149,7 @@ impl Symbols {
             let Symbol { scope, from, address, raw_name: ref name, .. } = *symbol;
             capture::Symbol { scope, from, address, size: symbol.known_size().unwrap_or(0), name }
         }
-        let placed = self.placed.values().flatten().flat_map(|(binary, linked)| {
+        let placed = self.placed.iter().flat_map(|(binary, linked)| {
             let (scope, from) =
                 binary.module.as_ref().map_or((Scope::ALL, 0), |m| (m.scope, m.from));
             let moved = linked.own.iter().map(record).map(move |symbol| {
@@ -207,9 +210,9 @@ impl<'a> Names<'a> {
     fn file(self, address: u64) -> Option<&'a (Binary, Arc<Symbols>)> {
         let placed = &self.symbols.placed;
         let Some((pid, space, time)) = self.setting else {
-            return placed.values().flatten().find(|(binary, _)| binary.code.contains(&address));
+            return placed.iter().find(|(binary, _)| binary.code.contains(&address));
         };
-        let files = [None, pid].into_iter().filter_map(|owner| placed.get(&owner)).flatten();
+        let files = self.symbols.places.near(pid, address).into_iter().map(|at| &placed[at]);
         let holding = files.filter(|(binary, _)| binary.holds(pid, &space, time, address));
         holding.max_by_key(|(binary, _)| binary.module.as_ref().map(|module| module.from))
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use object::{Object, ObjectSegment};
 use ptrail::cpu::AddressSpace;
 use ptrail::image::{Code as _, Section, Travel};
+use ptrail_capture::Index;
 use rustc_hash::FxHashMap;
 
 use super::{Binary, Code, Module, Names, Recording, instruction_bytes};
@@ -35,7 +36,7 @@ impl Placement<'_> {
 pub struct Viewpoint<'a> {
     /// Every placement of the recording.
     pub placements: Vec<Placement<'a>>,
-    by_process: FxHashMap<Option<u32>, Vec<usize>>,
+    index: Index,
     /// The times at which files or names change, in order.
     changes: Vec<u64>,
     recording: &'a Recording,
@@ -53,17 +54,15 @@ impl<'a> Viewpoint<'a> {
     /// A viewpoint that is yet to be turned to something, given the image's sections.
     pub fn new(recording: &'a Recording, sections: &'a [Section<'a>]) -> Self {
         let placements = placements(recording);
-        let mut by_process = FxHashMap::<_, Vec<_>>::default();
+        let modules = || placements.iter().map(|placement| &placement.module);
+        let index = Index::new(modules().map(|it| (it.scope.pid, it.address, it.size)));
         let mut changes: Vec<_> = recording.symbols.as_slice().iter().map(|s| s.from).collect();
-        for (index, Placement { module, .. }) in placements.iter().enumerate() {
-            by_process.entry(module.scope.pid).or_default().push(index);
-            changes.extend(module.until.into_iter().chain([module.from]));
-        }
+        changes.extend(modules().flat_map(|it| it.until.into_iter().chain([it.from])));
         changes.sort_unstable();
         changes.dedup();
         Self {
             placements,
-            by_process,
+            index,
             changes,
             recording,
             sections,
@@ -128,9 +127,9 @@ impl<'a> Viewpoint<'a> {
                 && (module.from <= now && module.until.is_none_or(|until| now < until))
                 && module.scope.contains(self.pid, &self.space)
         };
-        let all = [None, self.pid].into_iter().filter_map(|pid| self.by_process.get(&pid));
-        all.flatten()
-            .copied()
+        self.index
+            .near(self.pid, address)
+            .into_iter()
             .filter(holds)
             .max_by_key(|at| (self.placements[*at].module.from, *at))
     }

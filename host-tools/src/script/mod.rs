@@ -68,16 +68,23 @@ pub fn print(recording: &Recording, request: &Request<'_>, out: &mut Output) -> 
         out,
         itrace,
         printer: Printer::new(recording, &session, places, (itrace, columns, request.nanoseconds)),
-        samplers: recording.streams.iter().map(|it| Sampler::new(it, &itrace, &session)).collect(),
+        samplers: recording
+            .streams
+            .iter()
+            .map(|it| Sampler::new(Some(it), &itrace, &session))
+            .collect(),
+        sampler: Sampler::new(None, &itrace, &session),
         current: 0,
         running: 0,
         is_merged,
         until_drain: BATCH,
         numbers: FxHashMap::default(),
         is_settled: false,
+        is_plain: false,
         takes_guesses: false,
         untold_gaps: 0,
     };
+    script.swap();
     let mut decoding = Decoding::new(recording);
     decoding.follow(if is_merged { Order::ByTime } else { Order::ByStream }, &mut script);
     let _ = script.drain(0);
@@ -92,6 +99,8 @@ struct Script<'a, 'o, 'w> {
     itrace: Itrace,
     printer: Printer<'a>,
     samplers: Vec<Sampler<'a>>,
+    /// That of the `current` stream, which has changed places with a stand-in to be at hand.
+    sampler: Sampler<'a>,
     /// The stream that is being decoded, and the one that was printed last.
     current: usize,
     running: usize,
@@ -100,16 +109,37 @@ struct Script<'a, 'o, 'w> {
     numbers: FxHashMap<Setting, u32>,
     /// Whether the mode and the address space are known to be those of the last block.
     is_settled: bool,
+    /// Whether that is so, and no instructions are sampled.
+    is_plain: bool,
     /// Whether an inferred block is shown: on request, and for BTS, where it still has its record.
     takes_guesses: bool,
     untold_gaps: u64,
 }
 
 impl Script<'_, '_, '_> {
+    /// Takes the current sampler out of the list, or puts it back.
+    fn swap(&mut self) {
+        if let Some(listed) = self.samplers.get_mut(self.current) {
+            std::mem::swap(listed, &mut self.sampler);
+        }
+    }
+
+    const fn unsettle(&mut self) {
+        (self.is_settled, self.is_plain) = (false, false);
+    }
+
+    #[inline(never)]
+    fn any_block(&mut self, block: &Block, detail: Detail<'_>) -> usize {
+        if !self.is_settled {
+            self.settle_in(detail.space, block.mode);
+        }
+        self.sampler.block::<false>(block, detail)
+    }
+
     #[cold]
     fn settle(&mut self, setting: Setting) {
         let settings = &mut self.printer.settings;
-        self.samplers[self.current].setting = *self.numbers.entry(setting).or_insert_with(|| {
+        self.sampler.setting = *self.numbers.entry(setting).or_insert_with(|| {
             settings.push(setting);
             settings.len() as u32 - 1
         });
@@ -117,21 +147,21 @@ impl Script<'_, '_, '_> {
 
     #[cold]
     fn settle_in(&mut self, space: &AddressSpace, mode: Mode) {
-        self.is_settled = true;
+        (self.is_settled, self.is_plain) = (true, self.itrace.instructions.is_none());
         if let Some(setting) = self.setting() {
             self.settle(Setting { space: *space, mode, ..setting });
         }
     }
 
     fn setting(&self) -> Option<Setting> {
-        let setting = self.printer.settings.get(self.samplers[self.current].setting as usize);
+        let setting = self.printer.settings.get(self.sampler.setting as usize);
         setting.copied().filter(|setting| setting.stream == self.current)
     }
 
     /// Lets the current stream's sampler take an item.
     #[inline]
     fn sample(&mut self, take: impl FnOnce(&mut Sampler<'_>)) -> ControlFlow<()> {
-        let sampler = &mut self.samplers[self.current];
+        let sampler = &mut self.sampler;
         let before = sampler.samples.len();
         take(sampler);
         let added = sampler.samples.len() - before;
@@ -152,14 +182,15 @@ impl Script<'_, '_, '_> {
 
     #[inline(never)]
     fn drain(&mut self, keep: usize) -> ControlFlow<()> {
-        let Self { out, printer, samplers, running, current, .. } = self;
-        let print = |sample: &_| printer.print(sample, &mut out.buffer);
+        let print = |sample: &_| self.printer.print(sample, &mut self.out.buffer);
         if self.is_merged {
-            merge::drain(samplers, running, keep, print);
-        } else if let Some(sampler) = samplers.get_mut(*current) {
-            merge::drain(std::slice::from_mut(sampler), &mut 0, keep, print);
+            std::mem::swap(&mut self.samplers[self.current], &mut self.sampler);
+            merge::drain(&mut self.samplers, &mut self.running, keep, print);
+            self.swap();
+        } else {
+            merge::drain(std::slice::from_mut(&mut self.sampler), &mut 0, keep, print);
         }
-        out.spill()
+        self.out.spill()
     }
 }
 
@@ -169,7 +200,10 @@ impl<'a> Follower<'a> for Script<'a, '_, '_> {
             // A failure to write is kept, and stops the next drain.
             let _ = self.drain(0);
         }
-        (self.current, self.is_settled) = (origin.index, false);
+        self.swap();
+        self.current = origin.index;
+        self.swap();
+        self.unsettle();
         self.takes_guesses =
             origin.stream.config.recovery == Recovery::NextIp || origin.stream.format != Format::Pt;
         let cpu = origin.stream.cpu();
@@ -193,23 +227,24 @@ impl Sink for Script<'_, '_, '_> {
         if block.inferred && !self.takes_guesses {
             return ControlFlow::Continue(());
         }
-        if !self.is_settled {
-            self.settle_in(detail.space, block.mode);
-        }
-        match self.samplers[self.current].block(block, detail) {
+        let added = match self.is_plain {
+            true => self.sampler.block::<true>(block, detail),
+            false => self.any_block(&{ *block }, detail),
+        };
+        match added {
             0 => ControlFlow::Continue(()),
             added => self.count(added),
         }
     }
 
     fn event(&mut self, event: &Event) -> ControlFlow<()> {
-        self.is_settled = false;
+        self.unsettle();
         self.sample(|sampler| sampler.event(event))
     }
 
     fn gap(&mut self, gap: &Gap) -> ControlFlow<()> {
-        self.is_settled = false;
-        self.untold_gaps += u64::from(self.samplers[self.current].gap(gap));
+        self.unsettle();
+        self.untold_gaps += u64::from(self.sampler.gap(gap));
         self.until_drain = self.until_drain.saturating_sub(1);
         self.sample(|_| ())
     }

@@ -64,7 +64,8 @@ pub(super) struct Sampler<'a> {
 }
 
 impl<'a> Sampler<'a> {
-    pub fn new(stream: &'a Stream, itrace: &Itrace, session: &Session) -> Self {
+    /// One for a `stream`, or with none to stand in for another.
+    pub fn new(stream: Option<&'a Stream>, itrace: &Itrace, session: &Session) -> Self {
         let is_wanted = |bit: &u8| {
             let flags = Flags::of(Cause::Instruction(Class::from_nibble(*bit)));
             itrace.needs_history() || flags.is_chosen(itrace)
@@ -73,7 +74,7 @@ impl<'a> Sampler<'a> {
             wanted: (0..16).filter(is_wanted).map(|bit| 1 << bit).sum(),
             samples: VecDeque::new(),
             setting: 0,
-            bts: (stream.format != Format::Pt).then(|| stream.trace()),
+            bts: stream.filter(|it| it.format != Format::Pt).map(Stream::trace),
             itrace: *itrace,
             pace: itrace.instructions.map(|period| Pace::new(period, &session.clock)),
             stretch: 0,
@@ -92,12 +93,14 @@ impl<'a> Sampler<'a> {
     }
 
     /// Takes a block, which must have no branch of interest before its end, and says how many
-    /// samples that gave.
+    /// samples that gave. It is `PLAIN` if it follows another block, and instructions are not sampled.
     #[inline(always)]
-    pub fn block(&mut self, block: &Block, detail: Detail<'_>) -> usize {
+    pub fn block<const PLAIN: bool>(&mut self, block: &Block, detail: Detail<'_>) -> usize {
         self.read_clock(detail.time);
-        self.in_transaction = block.speculative;
-        let (period, earlier) = if self.pace.is_some() {
+        if !PLAIN {
+            self.in_transaction = block.speculative;
+        }
+        let (period, earlier) = if !PLAIN && self.pace.is_some() {
             let before = self.samples.len();
             let period = self.count_off(block.count.into(), detail.instructions.clone());
             (period, self.samples.len() - before)
@@ -377,8 +380,18 @@ impl<'a> Sampler<'a> {
     /// The flow has used up a packet, so the clock counts.
     #[inline(always)]
     fn arrive(&mut self, from: u64, to: u64) {
-        let enters_user_code = (from == 0 || is_kernel(from)) && to != 0 && !is_kernel(to);
-        self.time = if enters_user_code { self.estimate() } else { self.time.max(self.clock) };
+        self.time = self.time.max(self.clock);
+        if from == 0 || is_kernel(from) {
+            self.leave_kernel(to);
+        }
+    }
+
+    /// Apart, so that user code takes no branch on whether `to` is zero.
+    #[inline(never)]
+    fn leave_kernel(&mut self, to: u64) {
+        if to != 0 && !is_kernel(to) {
+            self.time = self.estimate();
+        }
     }
 
     /// The clock, and two cycles for each instruction since it was read. With that, perf sees to it

@@ -38,7 +38,7 @@ pub struct Binaries<'a> {
     caches: Vec<PathBuf>,
     loaded: HashMap<(PathBuf, Vec<u8>), Option<Loaded>>,
     /// By the file itself, to which many paths may lead.
-    files: HashMap<PathBuf, Loaded>,
+    files: HashMap<files::Identity, Loaded>,
 }
 
 impl<'a> Binaries<'a> {
