@@ -153,31 +153,35 @@ fn compare_instructions(config: &pt_config, scene: &Scene) {
             while status >= 0 && status & pt_status_flag_pts_event_pending as c_int != 0 {
                 status = pt_insn_event(decoder, &mut event, size_of::<pt_event>());
             }
+            let last = theirs;
             if status >= 0 {
                 status = pt_insn_next(decoder, &mut theirs, size_of::<pt_insn>());
             }
             let is_same = (instruction.ip, instruction.length) == (theirs.ip, theirs.size);
             if status < 0
-                || !is_same && (is_undefined(&theirs, scene) || is_unpopped(&flow[..index]))
+                || !is_same
+                    && ([last, theirs].iter().any(|it| is_undefined(it, scene))
+                        || is_unpopped(&flow[..index]))
             {
                 break;
             }
             assert!(
                 is_same,
-                "libipt has {:#x} and {} bytes in {:x?}",
+                "libipt has {:#x} and {} bytes in {:x?}, after the code {:x?}",
                 theirs.ip,
                 theirs.size,
-                &flow[index.saturating_sub(3)..=index]
+                &flow[index.saturating_sub(3)..=index],
+                scene.code_at(flow[index.saturating_sub(1)].ip).iter().take(15).collect::<Vec<_>>()
             );
         }
         pt_insn_free_decoder(decoder);
     }
 }
 
-/// Whether no processor runs the code where libipt is, so that any length is as good as another.
+/// Whether no processor runs the code where libipt is, so that any length or class is as good as another.
 fn is_undefined(theirs: &pt_insn, scene: &Scene) -> bool {
     let bits = 8 << theirs.mode;
-    iced_x86::Decoder::new(bits, scene.code_at(theirs.ip), 0).decode().is_invalid()
+    bits > 8 && iced_x86::Decoder::new(bits, scene.code_at(theirs.ip), 0).decode().is_invalid()
 }
 
 /// Whether `flow` ends with a return that may have gone elsewhere for libipt, which does not pop its

@@ -22,7 +22,7 @@ impl Engine {
         self.gap = Gap { reason, offset: self.offset(), ip, skipped: 0, time: self.time() };
         let walk = &mut self.walk;
         (walk.state, walk.outcomes, walk.gap_is_news) = (State::Lost, Tnt::EMPTY, true);
-        (walk.due, walk.resume_ip) = (0, None);
+        (walk.due, walk.resume_ip, walk.in_sprint) = (0, None, false);
         self.returns.clear();
         Step::Nothing
     }

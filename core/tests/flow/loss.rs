@@ -219,3 +219,16 @@ fn a_sync_past_the_end_does_not_move_the_next_piece() {
     assert_eq!(History::of(&mut decoder).proven, [0x1000]);
     assert_eq!(decoder.offset(), 2 * trace.len() as u64);
 }
+
+#[test]
+fn flow_that_is_abandoned_between_two_pulls_gives_no_more_blocks() {
+    let trace = from(0x1000, &[tnt("TTTTTT"), tnt("TTTTTT"), tnt("TTTTTT")]);
+    let (mut arena, code) =
+        (Box::new_uninit_slice(MIN_ARENA), [Section::new(0x1000, &[0x75, 0xfe])]);
+    let mut decoder =
+        Decoder::init(&mut arena, &Config::DEFAULT, &trace[..], Sections::new(&code)).unwrap();
+    decoder.nth(8).unwrap();
+    decoder.abandon_flow();
+    let history = History::of(&mut decoder);
+    assert_eq!((history.proven.len(), history.gaps.len()), (0, 1));
+}
