@@ -1,7 +1,7 @@
 //! The bytes of files, pipes and standard input.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
@@ -62,25 +62,44 @@ pub(crate) fn as_file<T>(_: &T) -> Option<File> {
 /// Whether `path` can be opened with no effect and no wait, as a device, a pipe or a file of
 /// `/proc` cannot.
 pub(crate) fn is_plain(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+    path.metadata().is_ok_and(|about| is_plain_kind(&about))
+}
+
+fn is_plain_kind(about: &Metadata) -> bool {
+    about.is_file() && about.len() > 0
 }
 
 /// The content of a file that an input names, and not the user, unless reading it could wait or
 /// have an effect.
 pub(crate) fn map_plain(path: &Path) -> Option<Bytes> {
-    is_plain(path).then(|| map(&File::open(path).ok()?))?
+    map_identified(path).map(|(bytes, _)| bytes)
 }
 
-/// What is the same for all the paths to a file: its device and inode, or else its plainest path.
-pub(crate) type Identity = Result<(u64, u64), PathBuf>;
+/// The same, and which file that is.
+pub(crate) fn map_identified(path: &Path) -> Option<(Bytes, Identity)> {
+    let about = path.metadata().ok().filter(is_plain_kind)?;
+    Some((map(&File::open(path).ok()?)?, identify(path, &about)))
+}
 
-pub(crate) fn identity(path: &Path) -> Identity {
-    #[cfg(unix)]
-    if let Ok(file) = path.metadata() {
-        use std::os::unix::fs::MetadataExt;
-        return Ok((file.dev(), file.ino()));
-    }
-    Err(path.canonicalize().unwrap_or_else(|_| path.into()))
+/// What is the same for all the paths to a file.
+#[cfg(unix)]
+pub(crate) type Identity = (u64, u64);
+#[cfg(not(unix))]
+pub(crate) type Identity = PathBuf;
+
+pub(crate) fn identity(path: &Path) -> Option<Identity> {
+    Some(identify(path, &path.metadata().ok()?))
+}
+
+#[cfg(unix)]
+fn identify(_: &Path, about: &Metadata) -> Identity {
+    use std::os::unix::fs::MetadataExt;
+    (about.dev(), about.ino())
+}
+
+#[cfg(not(unix))]
+fn identify(path: &Path, _: &Metadata) -> Identity {
+    path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
 fn map(file: &File) -> Option<Bytes> {

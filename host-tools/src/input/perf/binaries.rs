@@ -21,6 +21,7 @@ use crate::{Error, Result};
 pub struct Found {
     pub path: PathBuf,
     pub bytes: Bytes,
+    pub identity: Option<files::Identity>,
 }
 
 /// No file will do. This is one that is there, but is another build.
@@ -38,7 +39,7 @@ pub struct Binaries<'a> {
     caches: Vec<PathBuf>,
     loaded: HashMap<(PathBuf, Vec<u8>), Option<Loaded>>,
     /// By the file itself, to which many paths may lead.
-    files: HashMap<files::Identity, Loaded>,
+    files: HashMap<Option<files::Identity>, Loaded>,
 }
 
 impl<'a> Binaries<'a> {
@@ -91,9 +92,9 @@ impl<'a> Binaries<'a> {
         let cached = self.cache_entries(id).flat_map(|at| [at.join("elf"), at.join("vdso"), at]);
         let mut refused = None;
         for path in cached.chain(paths.iter().filter_map(|path| self.on_this_machine(path))) {
-            let Some(bytes) = files::map_plain(&path) else { continue };
+            let Some((bytes, identity)) = files::map_identified(&path) else { continue };
             if id.is_empty() || elf::is_build(elf::build_id(&bytes).unwrap_or_default(), id) {
-                return Ok(Found { path, bytes });
+                return Ok(Found { path, bytes, identity: Some(identity) });
             }
             refused = Some(path);
         }
@@ -115,9 +116,9 @@ impl<'a> Binaries<'a> {
         let key = (path.to_owned(), module.build_id.clone());
         if !self.loaded.contains_key(&key) {
             let loaded = match self.find(&[path], &module.build_id) {
-                Ok(Found { path, bytes }) => {
+                Ok(Found { path, bytes, identity }) => {
                     let load = || (bytes.clone(), ModuleFile::new(&path, bytes).ok().map(Rc::new));
-                    Some(self.files.entry(files::identity(&path)).or_insert_with(load).clone())
+                    Some(self.files.entry(identity).or_insert_with(load).clone())
                 }
                 Err(cause) => {
                     let flags = match module.build_id.is_empty() {

@@ -140,7 +140,9 @@ fn add_vmlinux(
     recording: &mut Recording,
 ) -> Result {
     let found = match (&binaries.flags.vmlinux, &file.features.release) {
-        (Some(path), _) => Ok(Found { path: path.clone(), bytes: files.read(path)? }),
+        (Some(path), _) => {
+            Ok(Found { path: path.clone(), bytes: files.read(path)?, identity: None })
+        }
         // Without a build id, a kernel that lies about here is too likely to be another.
         _ if module.build_id.is_empty() => Err(NotFound(None)),
         (None, release) => {
@@ -154,7 +156,7 @@ fn add_vmlinux(
             binaries.find(&places.each_ref().map(Path::new), &module.build_id)
         }
     };
-    let Found { path, bytes } = match found {
+    let Found { path, bytes, .. } = match found {
         Ok(found) => found,
         Err(cause) => {
             let remedy = cause.remedy(Path::new(NAME), "--vmlinux FILE, or record with --kcore");
@@ -208,7 +210,7 @@ fn add_modules(
         } else if is_module(map) {
             let is_loaded = binaries.find(&[&map.path], &module.build_id).is_ok_and(|found| {
                 let addresses = addresses.get_or_insert_with(|| symbol_addresses(recording));
-                loaded.insert(files::identity(&found.path))
+                loaded.insert(found.identity)
                     && relocatable::add(&found.bytes, &module, addresses, recording).is_some()
             });
             missing.extend((!is_loaded).then_some(name));
