@@ -11,7 +11,7 @@ use ptrail::view::Threads;
 use super::gate::Gate;
 use super::lane::Lane;
 use super::select::Selector;
-use super::{Decoder, Decoding, Watch, lowest_tsc};
+use super::{Arena, Decoder, Decoding, Watch, lowest_tsc};
 use crate::recording::{Origin, Recording, Selection, Stream};
 
 /// The order in which the items of several streams come.
@@ -70,7 +70,7 @@ impl<'a> Decoding<'a> {
         let mut waiting: BinaryHeap<_> =
             wanted.map(|(stream, index)| Reverse((first_time(stream), index))).collect();
 
-        // An arena is made only when none that is done with is large enough.
+        // An arena is made only when none that is done with is about large enough.
         let mut arenas: Vec<_> = streams.iter().map(|_| None).collect();
         let mut arenas = arenas.iter_mut();
         let mut spare = Vec::new();
@@ -82,10 +82,10 @@ impl<'a> Decoding<'a> {
             let stream: &Stream = &streams[index];
             let lane = lanes[index].get_or_insert_with(|| {
                 let size = self.arena_size(stream, if merged { streams.len() } else { 1 });
-                let arena = spare.pop_if(|arena: &mut &mut [_]| arena.len() >= size);
+                let arena = spare.pop_if(|arena: &mut &mut [_]| arena.len() >= size - size / 4);
                 let arena = arena.unwrap_or_else(|| {
                     let slot = arenas.next().expect("there is one for each stream");
-                    &mut slot.insert(Box::new_uninit_slice(size))[..]
+                    &mut slot.insert(Arena::new(size))[..]
                 });
                 let configure = |config: &mut Config| follower.configure(config);
                 Box::new(self.lane(arena, stream, configure))

@@ -1,5 +1,6 @@
 //! Runs the core's decoders over a recording, and finds the cause when nothing comes of it.
 
+mod arena;
 mod follow;
 mod gate;
 mod lane;
@@ -9,6 +10,7 @@ mod select;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 
+use arena::Arena;
 pub use follow::{Follower, Order};
 use ptrail::Budget;
 use ptrail::buffer::{Format, bts};
@@ -79,11 +81,7 @@ impl<'a> Decoding<'a> {
         config: &flow::Config,
         view: impl FnOnce(&mut Decoder<'_>) -> T,
     ) -> T {
-        view(&mut self.decoder(
-            &mut Box::new_uninit_slice(self.arena_size(stream, 1)),
-            stream,
-            config,
-        ))
+        view(&mut self.decoder(&mut Arena::new(self.arena_size(stream, 1)), stream, config))
     }
 
     /// The size of the arena for `stream`, when so many decoders are `live` at once.
@@ -108,9 +106,9 @@ impl<'a> Decoding<'a> {
     }
 
     /// An arena that suits each of the streams, for one of so many `workers`.
-    fn arena_for_all(&self, workers: usize) -> Box<[MaybeUninit<u8>]> {
+    fn arena_for_all(&self, workers: usize) -> Arena {
         let largest = self.recording.streams.iter().max_by_key(|stream| stream.held());
-        Box::new_uninit_slice(largest.map_or(0, |stream| self.arena_size(stream, workers)))
+        Arena::new(largest.map_or(0, |stream| self.arena_size(stream, workers)))
     }
 
     /// Succeeds if any instruction was proven, and otherwise gives the likeliest cause.
