@@ -61,7 +61,7 @@ pub(crate) fn as_file<T>(_: &T) -> Option<File> {
 
 /// Whether `path` can be opened with no effect and no wait, as a device, a pipe or a file of
 /// `/proc` cannot.
-pub(crate) fn is_plain(path: &Path) -> bool {
+pub fn is_plain(path: &Path) -> bool {
     path.metadata().is_ok_and(|about| is_plain_kind(&about))
 }
 

@@ -4,7 +4,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `message` | text from an input, made fit for a message |
+//! | [`message`] | text from an input, made fit for a message |
 //! | `error` | every failure is an [`Error`], which also knows the exit status |
 //! | [`files`] | the bytes of files, pipes and standard input |
 //! | [`work`] | how many threads decode, and the progress bar |
@@ -28,7 +28,7 @@ pub mod decode;
 mod error;
 pub mod files;
 pub mod input;
-mod message;
+pub mod message;
 pub mod output;
 pub mod perf_data;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

@@ -210,3 +210,12 @@ fn a_process_is_attached_to_and_runs_on_afterwards() {
         truth.lines().count() > 10 && desk.run("insns run.ptrail --format addr").stdout == truth
     );
 }
+
+#[test]
+fn many_children_get_their_descriptors_or_an_error() {
+    let (desk, crowd) = (desk(), Program::with_libc("crowd.c"));
+    let arguments = format!("{RECORD} --children -- {}", crowd.path.display());
+    let run = |limit| Run::from(desk.capped(limit, &arguments).output().unwrap());
+    run("ulimit -Sn 16").assert_fails(0, "wrote run.ptrail");
+    run("ulimit -n 16").assert_fails(1, "Too many open files");
+}
