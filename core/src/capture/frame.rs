@@ -1,6 +1,6 @@
 //! What surrounds a record's body: a frame in a file, or lines on a console.
 
-use crc::{CRC_32_ISO_HDLC, Crc};
+use crc::{CRC_32_ISO_HDLC, Crc, Table};
 
 /// The first bytes of a capture file. The version follows, in one byte.
 pub const MAGIC: [u8; 8] = *b"\x89PTRAIL\n";
@@ -34,7 +34,9 @@ static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_ISO_HDLC);
 /// The checksum of frames and lines: the CRC-32 of zlib.
 #[inline(never)]
 pub fn checksum(bytes: &[u8]) -> u32 {
-    CRC.checksum(bytes)
+    // Only a reader links these 16 KiB of tables.
+    static QUICK: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISO_HDLC);
+    QUICK.checksum(bytes)
 }
 
 /// Takes finished output.

@@ -32,6 +32,9 @@ impl<T, C> Decoder<'_, T, C> {
         if walk.outcomes.is_empty() {
             walk.outcomes_offset = 0;
         }
+        if walk.state != State::On {
+            walk.anchor();
+        }
         if walk.silent_blocks == 0 {
             walk.loop_mark = 0;
         }

@@ -66,6 +66,8 @@ struct Tally {
     /// What `place` has had since time last stepped back, and before.
     run: Run,
     counts: Counts,
+    /// Its events, by the very string that names their kind. Comparing letters would be slow.
+    events: Vec<(&'static str, u64)>,
     place: (usize, Option<Thread>),
     others: Places,
 }
@@ -104,6 +106,9 @@ impl Tally {
 
     fn leave(&mut self) {
         self.end_run();
+        for (name, count) in self.events.drain(..) {
+            *self.counts.events_by_kind.entry(name).or_default() += count;
+        }
         self.others.insert(self.place, std::mem::take(&mut self.counts));
     }
 }
@@ -267,11 +272,11 @@ impl Sink for Tally {
 
     fn event(&mut self, event: &Event) -> ControlFlow<()> {
         self.counts.events += 1;
-        *self
-            .counts
-            .events_by_kind
-            .entry(describe::event(&event.kind, |name, _| name))
-            .or_default() += 1;
+        let name = describe::event(&event.kind, |name, _| name);
+        match self.events.iter_mut().find(|(known, _)| std::ptr::eq(*known, name)) {
+            Some((_, count)) => *count += 1,
+            None => self.events.push((name, 1)),
+        }
         self.counts.reach(event.time);
         ControlFlow::Continue(())
     }

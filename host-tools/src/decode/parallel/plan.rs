@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use ptrail::Budget;
 use ptrail::buffer::Format;
 use ptrail::flow::BTS_SYNC_PERIOD;
-use ptrail::packet::{self, SyncTo};
+use ptrail::packet::{self, Packet, SyncTo};
 
 use super::Work;
 use crate::recording::{Recording, StreamTrace};
@@ -14,6 +14,9 @@ use crate::recording::{Recording, StreamTrace};
 /// vanish.
 const SMALLEST: u64 = 4 << 10;
 const LARGEST: u64 = 4 << 20;
+
+/// More packets than a PSB+ has, with its padding.
+const PSB_PLUS: usize = 256;
 
 /// How much output a piece should give, since that has to wait in memory for its turn.
 const OUTPUT: u64 = 2 << 20;
@@ -85,17 +88,31 @@ impl<'a> Plan<'a> {
         self.size = fitting.min(2 * self.size).clamp(SMALLEST, LARGEST);
     }
 
-    /// The first place at `offset` or later where a decoder of `stream` can begin.
-    fn cut(&mut self, stream: usize, offset: u64) -> Option<u64> {
+    /// The first place at `offset` or later where a decoder of `stream` can begin. One where tracing
+    /// is on is worth going up to `reach` further for, since its PSB+ leaves less to be guessed.
+    fn cut(&mut self, stream: usize, offset: u64, reach: u64) -> Option<u64> {
         let stream = &self.recording.streams[stream];
         if stream.format != Format::Pt {
             return offset.checked_next_multiple_of(BTS_SYNC_PERIOD);
         }
         let new = || packet::Decoder::new(stream.trace(), stream.config.events.errata);
         let finder = self.finder.get_or_insert_with(new);
-        let mut sync = |to| Budget::finish(|budget| finder.sync(to, budget));
-        sync(SyncTo::Offset(offset)).or_else(|| sync(SyncTo::Next))
+        let first = sync(finder, SyncTo::Offset(offset)).or_else(|| sync(finder, SyncTo::Next))?;
+        let mut psb = Some(first);
+        while let Some(at) = psb.filter(|at| at - first < reach) {
+            let packets = finder.by_ref().take(PSB_PLUS).map_while(|at| at.packet.ok());
+            if packets.take_while(|it| *it != Packet::PsbEnd).any(|it| matches!(it, Packet::Fup(_)))
+            {
+                return Some(at);
+            }
+            psb = sync(finder, SyncTo::Next);
+        }
+        Some(first)
     }
+}
+
+fn sync(finder: &mut packet::Decoder<StreamTrace<'_>>, to: SyncTo) -> Option<u64> {
+    Budget::finish(|budget| finder.sync(to, budget))
 }
 
 impl Iterator for Plan<'_> {
@@ -106,7 +123,8 @@ impl Iterator for Plan<'_> {
         let fair = self.size.min((self.left / self.shares).max(16 * SMALLEST));
         let size = self.recording.jobs.piece_size.map_or(fair, u64::from);
         let least = Some(self.start.saturating_add(size)).filter(|offset| *offset < end);
-        let cut = least.and_then(|offset| self.cut(stream, offset)).filter(|cut| *cut < end);
+        let reach = if self.shares > 1 { size } else { 0 };
+        let cut = least.and_then(|offset| self.cut(stream, offset, reach)).filter(|cut| *cut < end);
         let start = std::mem::replace(&mut self.start, cut.unwrap_or(0));
         if cut.is_none() {
             self.streams.pop_front();
