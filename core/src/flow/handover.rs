@@ -16,6 +16,14 @@ pub struct Handover {
     bts: bts::Place,
 }
 
+impl Handover {
+    /// Leaves out where tracing went off. That bears only on whether it is said to have `resumed`,
+    /// and a [`Coverage`](crate::view::Coverage) does not keep it.
+    pub const fn forget_departure(&mut self) {
+        self.place.walk.resume_ip = None;
+    }
+}
+
 impl<T, C> Decoder<'_, T, C> {
     /// The state of a decoder whose sink has just paused at a [`Sync`](crate::event::Kind::Sync).
     pub fn handover(&self) -> Handover {

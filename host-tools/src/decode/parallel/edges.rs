@@ -188,6 +188,12 @@ fn update_code<'d>(coverage: &mut View<'d>, code: Code<'d>) {
     }
 }
 
+fn baton<'d>(decoder: &Decoder<'d>) -> Baton<'d> {
+    let mut baton = Baton::of(decoder);
+    baton.handover.forget_departure();
+    baton
+}
+
 impl<'d> Worker for Leaping<'d> {
     type State = Baton<'d>;
     type Sum = Sum;
@@ -205,7 +211,7 @@ impl<'d> Worker for Leaping<'d> {
         let ((_, scout), mut gate) = (self.open.as_mut()?, Gate::at(offset));
         step_back(scout, offset, earlier);
         gate.run(scout, &mut Ignore);
-        let stop = Stop { offset: gate.reached?, state: Baton::of(scout) };
+        let stop = Stop { offset: gate.reached?, state: baton(scout) };
         self.resume(&stop);
         Some(stop)
     }
@@ -221,7 +227,7 @@ impl<'d> Worker for Leaping<'d> {
         let (coverage, _) = self.open.as_mut()?;
         let (gaps, reached) = (coverage.gaps(), coverage.run_to_sync(until));
         self.gaps += coverage.gaps() - gaps;
-        Some(Stop { offset: reached?, state: Baton::of(coverage.decoder()) })
+        Some(Stop { offset: reached?, state: baton(coverage.decoder()) })
     }
 
     fn sum(&mut self) -> Sum {
