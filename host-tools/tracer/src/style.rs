@@ -160,6 +160,7 @@ impl Style {
     pub fn decoder_config(&self) -> Config {
         let mut config = Config::DEFAULT;
         (config.events.clock, config.filters) = (self.timing.clock, self.filters);
+        config.return_compression = self.return_compression != Habit::Never;
         config
     }
 

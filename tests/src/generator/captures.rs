@@ -4,18 +4,14 @@ use ptrail::capture::{Code, Module, Patch, Scope, Stream, Symbol};
 use ptrail::flow::Config;
 use ptrail::x86::Class;
 use ptrail_capture::{Capture, Pieces, Traced};
-use ptrail_tracer::{Context, Habit, Instruction, PtTracer, Style, Timing, Tracer};
+use ptrail_tracer::{Context, Instruction, PtTracer, Style, Timing, Tracer};
 
 use super::Case;
 
 impl Case {
     /// What a decoder must be told of the trace.
     pub fn config(&self) -> Config {
-        let style = &self.recipe.style;
-        let return_compression = style.return_compression != Habit::Never;
-        let mut config = Config { filters: style.filters, return_compression, ..Config::DEFAULT };
-        config.events.clock = style.timing.clock;
-        config
+        self.recipe.style.decoder_config()
     }
 
     /// The trace as that of CPU 0, with all of the program.
