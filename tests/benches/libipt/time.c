@@ -158,7 +158,7 @@ int main(int argc, char **argv)
 			uint64_t count = 0;
 			if (argc > 1 && fnmatch(argv[1], rows[row].name, 0))
 				continue;
-			for (int round = 0; round < 2 || (spent < 200 && round < 50); round++) {
+			for (int round = 0; round < 2 || spent < 200; round++) {
 				started = now();
 				count = rows[row].run();
 				double time = now() - started;
