@@ -97,7 +97,11 @@ impl Tail {
                 "one timeline takes at most {MOST_MERGED} streams; choose some with --core or --tid"
             )));
         }
-        let unit = self.choose_unit(&recording, out)?;
+        // The selection may lie within a gap, which is then shown.
+        let (verdict, unit) = match decode::require_flow(&recording) {
+            verdict @ Err(Error::NothingSelected) => (verdict, self.choose_unit(Ok(()), out)?),
+            verdict => (Ok(()), self.choose_unit(verdict, out)?),
+        };
         let (decoding, sections) = (Decoding::new(&recording), recording.image.sections());
         let annotation = Annotation::new(&recording, &sections, self.color.is_on());
 
@@ -108,8 +112,10 @@ impl Tail {
                 .map(|stream| self.select(&decoding, stream, unit))
                 .collect();
             let lanes = recording.streams.iter().zip(records.iter().map(Vec::as_slice));
-            merge(out, &annotation, lanes.collect());
-            return Ok(());
+            if verdict.is_ok() || records.iter().any(|lane| !lane.is_empty()) {
+                merge(out, &annotation, lanes.collect());
+            }
+            return verdict;
         }
         let streams: Vec<_> = crash::crashed_first(&recording).iter().map(|it| it.stream).collect();
         let (count, mut storage) = (streams.len() * self.entries.get(), Vec::new());
@@ -147,8 +153,8 @@ impl Tail {
     }
 
     /// The unit that was asked for, or else the best that the code allows.
-    fn choose_unit(&self, recording: &Recording, out: &mut Output) -> Result<view::Unit> {
-        match (decode::require_flow(recording), self.unit) {
+    fn choose_unit(&self, verdict: Result, out: &mut Output) -> Result<view::Unit> {
+        match (verdict, self.unit) {
             (Ok(()), unit) => Ok(unit.unwrap_or(Unit::Branches).into()),
             (Err(Error::NoCode(_)), None | Some(Unit::Trail)) => {
                 out.note(format_args!(

@@ -141,10 +141,16 @@ fn bts_follows_children_but_cannot_be_per_cpu() {
     assert_eq!(recorded.threads.len(), 6);
     for (traced, thread) in recorded.capture().streams.iter().zip(&recorded.threads) {
         let bytes = bytes_of(traced);
-        let mut rest = thread.truth.iter();
-        let sources = bytes.as_chunks().0.iter().step_by(3).map(|&word| u64::from_le_bytes(word));
-        let sources: Vec<_> = sources.filter(|source| source >> 63 == 0).collect();
-        assert!(sources.len() > 20 && sources.iter().all(|source| rest.any(|ip| ip == source)));
+        let words: Vec<_> = bytes.as_chunks().0.iter().map(|&it| u64::from_le_bytes(it)).collect();
+        let records: Vec<_> = words.chunks(3).filter(|record| record[0] >> 63 == 0).collect();
+        assert!(records.len() > 20);
+        let mut rest = &thread.truth[..];
+        for record in records {
+            let at = rest.iter().position(|&ip| ip == record[0]);
+            // A signal's record has an instruction that is yet to run, and may be a branch itself.
+            let has_run = record[1] >> 63 == 0;
+            rest = &rest[at.unwrap_or_else(|| panic!("{record:x?}")) + usize::from(has_run)..];
+        }
     }
 }
 
