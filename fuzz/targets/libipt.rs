@@ -161,6 +161,7 @@ fn compare_instructions(config: &pt_config, scene: &Scene) {
             if status < 0
                 || !is_same
                     && ([last, theirs].iter().any(|it| is_undefined(it, scene))
+                        || is_into(&last)
                         || is_unpopped(&flow[..index]))
             {
                 break;
@@ -182,6 +183,12 @@ fn compare_instructions(config: &pt_config, scene: &Scene) {
 fn is_undefined(theirs: &pt_insn, scene: &Scene) -> bool {
     let bits = 8 << theirs.mode;
     bits > 8 && iced_x86::Decoder::new(bits, scene.code_at(theirs.ip), 0).decode().is_invalid()
+}
+
+/// Whether it is `INTO`, for which libipt wants a packet even if it does not trap.
+fn is_into(theirs: &pt_insn) -> bool {
+    theirs.iclass == pt_insn_class_ptic_far_call
+        && theirs.raw[..theirs.size.into()].ends_with(&[0xce])
 }
 
 /// Whether `flow` ends with a return that may have gone elsewhere for libipt, which does not pop its

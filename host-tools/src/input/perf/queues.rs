@@ -38,17 +38,18 @@ pub fn streams(file: &PerfFile, tasks: &Tasks) -> Result<Vec<Stream>, String> {
     let mut queues: BTreeMap<_, Vec<&Chunk>> = BTreeMap::new();
     for chunk in file.chunks.iter().filter(|chunk| !chunk.bytes.is_empty()) {
         // The CPU has the buffer if there is one, even though a thread is named too.
-        let owner = (chunk.cpu, chunk.tid.filter(|_| chunk.cpu.is_none()));
-        queues.entry((owner, chunk.queue)).or_default().push(chunk);
+        let tid = chunk.tid.filter(|_| chunk.cpu.is_none());
+        // Threads come in the order of their buffers, as in perf.
+        queues.entry((chunk.cpu, chunk.queue, tid)).or_default().push(chunk);
     }
-    let cpus: Vec<_> = queues.keys().filter_map(|((cpu, _), _)| *cpu).collect();
+    let cpus: Vec<_> = queues.keys().filter_map(|(cpu, ..)| *cpu).collect();
     if let Some(same) = cpus.chunk_by(u32::eq).find(|same| same.len() > MOST_BUFFERS) {
         return Err(format!("core {} has more than {MOST_BUFFERS} buffers", same[0]));
     }
     // Records need not say which buffer is theirs if there is only one.
     let is_alone = queues.len() == 1;
     let mut marks = marks(file);
-    let buffers = queues.into_iter().map(|(((cpu, tid), _), chunks)| {
+    let buffers = queues.into_iter().map(|((cpu, _, tid), chunks)| {
         let marks = marks.remove(&(cpu, None)).filter(|_| cpu.is_some()).or_else(|| {
             marks.remove(&(None, tid)).or_else(|| marks.remove(&(None, None)).filter(|_| is_alone))
         });

@@ -179,6 +179,19 @@ fn the_addresses_of_a_thread_that_migrates_come_without_a_note_for_each_cpu() {
 }
 
 #[test]
+fn threads_come_in_the_order_of_their_buffers() {
+    let threads = [(9, 0x1000), (5, 0x1010)].into_iter().zip(0..);
+    let file = threads.fold(File::of("fours"), |file, ((tid, address), queue)| {
+        let (thread, bytes) = (Origin { tid, ..at(1, 1) }, &visits(&[(10, address)]));
+        file.with(thread, Record::Fork { parent: (1, 1) }).with(
+            Origin { tid, ..Origin::NOBODY },
+            Record::Trace { queue, offset: 0, reference: 1, bytes },
+        )
+    });
+    assert_eq!(file.flow(&desk()), "1000 1010");
+}
+
+#[test]
 fn forks_may_not_copy_mappings_without_limit() {
     let desk = desk();
     let file = (1..2100).fold(File::of("ones"), |it, n| it.with(at(1, 1), mmap("//anon", n << 16)));
