@@ -13,7 +13,7 @@ use crate::decode::{self, Decoding};
 use crate::input::Input;
 use crate::input::values::number;
 use crate::output::{Annotation, Append, ColorFlag, Output};
-use crate::recording::{Recording, Selection, Stream};
+use crate::recording::{Selection, Stream};
 use crate::{Error, Result};
 
 /// The most entries of all streams together, which take 1.4 GB.
