@@ -30,6 +30,9 @@ pub trait Observer {
 }
 
 /// Decodes each stretch of `traced` that has one of `digests`, until the observer breaks.
+///
+/// The newest comes first, as in the export: a stretch that has lost its TSC is decoded with the
+/// code as the one before left it.
 pub fn replay(
     traced: &Traced<'_>,
     digests: &[Digest],
@@ -47,7 +50,7 @@ pub fn replay(
     let empty = || Clipped::default().in_format(format);
     let mut idle = Decoder::init(&mut arena, &config, empty(), Shared(&code))
         .expect("`arena_size` gives no less than the minimum");
-    for expected in digests {
+    for expected in digests.iter().rev() {
         observer.begin(expected);
         let mut decoder = idle.restart(Clipped::new(&mut trace, expected.end).in_format(format));
         let digest = FlowDigest::new(expected.start..expected.end);
@@ -90,6 +93,7 @@ impl Loaded<'_> {
             if !self.losses.is_empty() && traced.stream.changing_code && self.is_digested(traced) {
                 let mut agreeing = Agreeing(Vec::new());
                 replay(traced, self.digests_of(traced.stream.id), timeline, &mut agreeing);
+                agreeing.0.reverse();
                 self.capture.streams[number].trace = traced.trace.only(&agreeing.0);
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use ptrail::buffer::Fault;
-use ptrail::capture::{Code, Stream};
+use ptrail::capture::{Code, Patch, Scope, Stream};
 use ptrail::cpu::{Control, ControlField, SavedState};
 use ptrail::flow::{Config, Reason};
 use ptrail::view::{Switch, Thread};
@@ -109,4 +109,28 @@ fn no_selection_hides_a_gap_that_reaches_into_it() {
             assert_eq!(gaps.count(), usize::from(is_reached), "{command} {flags}: {run:?}");
         }
     }
+}
+
+#[test]
+fn a_stretch_that_has_lost_its_time_verifies_although_the_code_changes() {
+    let start = enabled_at_0x1000();
+    let stretch = |tsc: Option<u64>| {
+        let tsc = tsc.map(|tsc| [&[0x19], &tsc.to_le_bytes()[..7]].concat()).unwrap_or_default();
+        [&start[..16], &tsc, &start[16..], &[0x01]].concat()
+    };
+    let trace = [Some(100), None, Some(300)].map(stretch).concat();
+    let (old, new) = (&b"\x90\x90"[..], &b"\x66\x90"[..]);
+    let capture = Capture {
+        streams: vec![Traced::new(
+            Stream::pt(0, &Config::DEFAULT),
+            Pieces::new([&trace[..]], false),
+        )],
+        code: vec![Code { address: 0x1000, bytes: b"\x66\x90\x0f\x05", ..Code::default() }],
+        patches: vec![Patch { scope: Scope::ALL, time: 200, address: 0x1000, old, new }],
+        ..Capture::default()
+    };
+    let desk = Desk::new();
+    capture.save(&desk.path().join("run.ptrail")).unwrap();
+    let run = desk.run("verify run.ptrail");
+    assert_eq!(run.status, Some(0), "{run:?}");
 }
