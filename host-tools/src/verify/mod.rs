@@ -67,7 +67,7 @@ impl Report {
         let mut steps = Steps::new(traced);
         replay(traced, digests, timeline, &mut steps);
         let tally = steps.tally;
-        match steps.failure {
+        match steps.oldest_failure {
             Some(failure) => self.fail(format!("{name}: {failure}")),
             None if digests.is_empty() => {}
             None => self.pass(format!(
@@ -140,8 +140,8 @@ pub fn digests(found: &Found, loaded: &Loaded<'_>) -> Option<String> {
     struct First(Option<String>);
     impl Observer for First {
         fn end(&mut self, expected: &Digest, found: &Digest) -> ControlFlow<()> {
-            self.0 = difference(expected, found);
-            if self.0.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            self.0 = difference(expected, found).or(self.0.take());
+            ControlFlow::Continue(())
         }
     }
     let timeline = Timeline::new(&loaded.capture.code, &loaded.capture.patches);

@@ -64,10 +64,12 @@ pub(super) struct Tally {
     pub gaps: u64,
 }
 
-/// Checks the steps and the digests of one stream, up to the first failure.
+/// Checks the steps and the digests of one stream.
 pub(super) struct Steps<'a> {
     pub tally: Tally,
-    pub failure: Option<String>,
+    /// The failure in the oldest stretch that has one, and that in the present stretch.
+    pub oldest_failure: Option<String>,
+    failure: Option<String>,
     trace: Pieces<'a>,
     format: Format,
     config: Config,
@@ -92,7 +94,16 @@ impl<'a> Steps<'a> {
         let (tally, meanings, stretch) = Default::default();
         let (trace, config) = (traced.trace.borrowed(), traced.stream.settings.config());
         let format = traced.stream.format.known().unwrap_or_default();
-        Self { tally, failure: None, trace, format, config, meanings, stretch }
+        Self {
+            tally,
+            oldest_failure: None,
+            failure: None,
+            trace,
+            format,
+            config,
+            meanings,
+            stretch,
+        }
     }
 
     /// The addresses that packets or records state in a stretch.
@@ -224,7 +235,8 @@ impl Observer for Steps<'_> {
             difference.extend(gap.map(|gap| format!("; its first gap: {gap}")));
             self.failure = Some(difference);
         }
-        if self.failure.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        self.oldest_failure = self.failure.take().or(self.oldest_failure.take());
+        ControlFlow::Continue(())
     }
 }
 
