@@ -159,6 +159,7 @@ fn compare_instructions(config: &pt_config, scene: &Scene) {
             }
             let is_same = (instruction.ip, instruction.length) == (theirs.ip, theirs.size);
             if status < 0
+                || theirs.mode == pt_exec_mode_ptem_unknown
                 || !is_same
                     && ([last, theirs].iter().any(|it| is_undefined(it, scene))
                         || is_into(&last)
